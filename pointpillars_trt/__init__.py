@@ -1,0 +1,11 @@
+"""LiDAR scans to 3D boxes with PointPillars.
+
+The names in `__all__` are the public interface. Every submodule is internal and may change.
+"""
+
+from pointpillars_trt.detector import Detector
+from pointpillars_trt.errors import PointPillarsError, ScanWarning
+from pointpillars_trt.io.scans import read_points
+from pointpillars_trt.records import Detections
+
+__all__ = ["Detections", "Detector", "PointPillarsError", "ScanWarning", "read_points"]

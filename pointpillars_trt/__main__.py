@@ -1,0 +1,3 @@
+from pointpillars_trt.cli.app import main
+
+main()

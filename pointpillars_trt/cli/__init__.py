@@ -1,0 +1,1 @@
+"""The `pointpillars` command: one thin file per verb."""

@@ -1,0 +1,1 @@
+"""Other projects' models in, ours out, and INT8 calibration."""

@@ -1,0 +1,78 @@
+"""The public face: scans in, boxes out."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, overload
+
+from pointpillars_trt.model.folder import load_model
+from pointpillars_trt.pipeline.backends import open_pipeline
+from pointpillars_trt.pipeline.base import Options
+from pointpillars_trt.records import Detections
+
+
+class Detector:
+    """Finds objects in LiDAR scans. Make one and keep it: the first call is the slow one.
+
+    model: a model folder, or the name of a bundled model. None is the standard one.
+    backend: "auto" takes the fastest that works. One asked for by name never falls back.
+    precision: "fp32", "fp16" or "int8". None is FP16 on TensorRT and FP32 elsewhere.
+    score: the lowest score to report. None is the model's own, 0.3 for the bundled ones.
+    timed: fill in `Detections.timings_ms`.
+    threads: how many CPU threads ONNX Runtime may use. gpu: which GPU to use.
+    engines: a folder of engines from `pointpillars build`, in place of the cached ones.
+
+    Threads may share a detector, and take turns.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | None = None,
+        backend: str = "auto",
+        precision: str | None = None,
+        *,
+        score: float | None = None,
+        timed: bool = False,
+        threads: int | None = None,
+        gpu: int = 0,
+        engines: str | Path | None = None,
+    ) -> None:
+        options = Options(score, threads, gpu, None if engines is None else Path(engines))
+        self._pipeline = open_pipeline(load_model(model), backend, precision, options)
+        self._timed = timed
+
+    @property
+    def backend(self) -> str:
+        return self._pipeline.backend
+
+    @property
+    def precision(self) -> str:
+        return self._pipeline.precision
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._pipeline.model.config.classes
+
+    def __repr__(self) -> str:
+        pipeline = self._pipeline
+        return f"<Detector: {pipeline.library} {self.precision} on {pipeline.device}>"
+
+    @overload
+    def __call__(self, points: list[Any] | tuple[Any, ...]) -> list[Detections]: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def __call__(self, points: Any) -> Detections: ...
+
+    def __call__(self, points: Any) -> Detections | list[Detections]:
+        """Detect in one scan, or in a list of scans as a batch.
+
+        A scan is any [N, 4] array of x, y, z (m) and reflectance (0 to 1), with x forward, y left
+        and z up. More columns are ignored, and so are rows that are not finite. TensorRT also
+        reads float32 arrays that are already on the GPU, in place.
+        """
+        if isinstance(points, list | tuple):
+            return self._pipeline.detect(points, self._timed)
+        return self._pipeline.detect((points,), self._timed)[0]
+
+    def stream(self, scans: Iterable[Any]) -> Iterator[Detections]:
+        """Detect in each scan, in order. On a GPU, reading, upload and compute overlap."""
+        return self._pipeline.stream(scans, self._timed)

@@ -1,0 +1,1 @@
+"""Engines run one ONNX graph. They know nothing about LiDAR."""

@@ -1,0 +1,69 @@
+"""Whole-or-nothing writes, and settings files checked against a schema."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pointpillars_trt.errors import PointPillarsError
+
+
+class Section(BaseModel):
+    """Validated, immutable settings. A mistyped key is an error, not a silent default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a scratch path with the same suffix, which replaces `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_atomic(path: Path, content: bytes | str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def validate(schema: type[SectionT], values: Any, source: str | Path) -> SectionT:
+    """Check `values`, naming `source` and each key at fault."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        faults = "; ".join(
+            ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
+            for fault in error.errors()
+        )
+        raise PointPillarsError(f"{source}: {faults.replace('Value error, ', '')}") from None
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise PointPillarsError(f"cannot read {path}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        raise PointPillarsError(f"{path} is not valid YAML: {error}") from None
+
+
+def read_settings(schema: type[SectionT], path: Path) -> SectionT:
+    return validate(schema, read_yaml(path), path)
+
+
+def write_settings(settings: Section, path: Path) -> None:
+    values = settings.model_dump(mode="json", exclude_none=True)
+    text = yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    write_atomic(path, text)

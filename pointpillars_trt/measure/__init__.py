@@ -1,0 +1,1 @@
+"""Timing, drift between backends, and average precision."""

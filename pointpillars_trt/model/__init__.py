@@ -1,0 +1,1 @@
+"""A model folder: its description, its graphs, and how they are rewritten to run."""

@@ -1,0 +1,1 @@
+"""The five stages in order, on the host or on a GPU."""

@@ -1,0 +1,69 @@
+"""Backends by name. Each imports its libraries only when it is chosen."""
+
+import warnings
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from pointpillars_trt.engines.onnxruntime import OnnxRuntimeEngine
+from pointpillars_trt.errors import BackendUnavailable, PointPillarsError
+from pointpillars_trt.model.folder import Model
+from pointpillars_trt.model.rewrite import host_graphs
+from pointpillars_trt.pipeline.base import Options, Pipeline
+from pointpillars_trt.pipeline.host import HostPipeline
+from pointpillars_trt.records import Precision
+
+
+class Backend(NamedTuple):
+    open: Callable[[Model, Precision, Options], Pipeline]
+    precisions: tuple[Precision, ...]  # the default first
+
+
+def _onnxruntime(model: Model, precision: Precision, options: Options) -> Pipeline:
+    graphs = host_graphs(model, precision)
+    pfe, rpn = (OnnxRuntimeEngine(graph, options.threads) for graph in (graphs.pfe, graphs.rpn))
+    return HostPipeline(model, "onnxruntime", precision, options, (pfe, rpn))
+
+
+def _onnxruntime_cuda(model: Model, precision: Precision, options: Options) -> Pipeline:
+    graphs = host_graphs(model, precision)
+    pfe, rpn = (OnnxRuntimeEngine(graph, gpu=options.gpu) for graph in (graphs.pfe, graphs.rpn))
+    device = f"GPU {options.gpu}"
+    return HostPipeline(model, "onnxruntime-cuda", precision, options, (pfe, rpn), device)
+
+
+BACKENDS = {
+    "onnxruntime": Backend(_onnxruntime, ("fp32", "int8", "fp16")),
+    "onnxruntime-cuda": Backend(_onnxruntime_cuda, ("fp32", "fp16")),
+}
+_FASTEST_FIRST = ("onnxruntime-cuda", "onnxruntime")
+
+
+def open_pipeline(
+    model: Model,
+    backend: str = "auto",
+    precision: str | None = None,
+    options: Options | None = None,
+) -> Pipeline:
+    """A backend asked for by name never falls back: it raises BackendUnavailable with the cause."""
+    options = options or Options()
+    if backend == "auto":
+        return _fastest(model, precision, options)
+    if backend not in BACKENDS:
+        raise PointPillarsError(f"unknown backend {backend!r}; choose auto, {', '.join(BACKENDS)}")
+    offered = BACKENDS[backend].precisions
+    for known in offered:
+        if precision in (None, known):
+            return BACKENDS[backend].open(model, known, options)
+    raise BackendUnavailable(f"{backend} runs {' and '.join(offered)}, not {precision}")
+
+
+def _fastest(model: Model, precision: str | None, options: Options) -> Pipeline:
+    for backend in _FASTEST_FIRST[:-1]:
+        try:
+            return open_pipeline(model, backend, precision, options)
+        except BackendUnavailable as error:
+            # Whoever installed TensorRT expects it, and should hear why it is not used.
+            if backend == "tensorrt" and (find_spec("tensorrt") or find_spec("tensorrt_rtx")):
+                warnings.warn(f"not using TensorRT: {error}", stacklevel=2)
+    return open_pipeline(model, _FASTEST_FIRST[-1], precision, options)

@@ -1,0 +1,35 @@
+"""The plain values that every layer shares."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Precision = Literal["fp32", "fp16", "int8"]
+
+STAGES = ("preprocess", "pfe", "scatter", "rpn", "postprocess")
+
+# About thirty sweeps of a 128-beam sensor.
+MAX_POINTS = 8_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """The objects in one scan, best score first.
+
+    boxes: [M, 7] float32 centre x, y, z, length, width, height (m) and yaw (rad, counter-clockwise
+        from +x, in [-pi, pi)). x is forward, y left and z up.
+    scores: [M] float32.
+    labels: M class names.
+    timings_ms: the time of each of the five stages and their "total", from a timed detector.
+    """
+
+    boxes: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    labels: list[str]
+    timings_ms: dict[str, float] | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)

@@ -1,0 +1,1 @@
+"""Pictures of scans, boxes and measurements."""

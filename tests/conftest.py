@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from pointpillars_trt.cli.app import main
+from pointpillars_trt.model.folder import save_model
+from tests.tiny import tiny_model
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Third-party scans, labels and reference models, which the repository does not hold."""
+    folder = os.environ.get("POINTPILLARS_TEST_DATA")
+    if not folder:
+        pytest.skip("POINTPILLARS_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    save_model(tiny_model(), folder)
+    return folder
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process."""
+
+    def run(*args):
+        with pytest.raises(SystemExit) as stop:
+            main([str(arg) for arg in args])
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,1 @@
+"""The bundled models. This file lets setuptools map the folder into the package."""
