@@ -21,11 +21,6 @@ class OnnxRuntimeEngine(Engine):
         """`gpu` is the device for the CUDA provider; None runs on the CPU."""
         self.inputs, self.outputs = inputs_of(graph), outputs_of(graph)
         self.library = f"ONNX Runtime {onnxruntime.__version__}"
-        if gpu is not None and CUDA not in onnxruntime.get_available_providers():
-            raise BackendUnavailable(
-                "this ONNX Runtime has no CUDA provider; the two builds clash, so swap them: "
-                "pip uninstall onnxruntime && pip install onnxruntime-gpu"
-            )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or _usable_cores()
         options.log_severity_level = 3
@@ -49,6 +44,14 @@ class OnnxRuntimeEngine(Engine):
     def _run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         names = [tensor.name for tensor in self.outputs]
         return dict(zip(names, self._session.run(names, dict(feeds)), strict=True))
+
+
+def require_cuda_provider() -> None:
+    if CUDA not in onnxruntime.get_available_providers():
+        raise BackendUnavailable(
+            "this ONNX Runtime has no CUDA provider; the two builds clash, so swap them: "
+            "pip uninstall onnxruntime && pip install onnxruntime-gpu"
+        )
 
 
 def _usable_cores() -> int:

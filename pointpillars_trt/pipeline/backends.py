@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from pointpillars_trt.engines.onnxruntime import OnnxRuntimeEngine
+from pointpillars_trt.engines.onnxruntime import OnnxRuntimeEngine, require_cuda_provider
 from pointpillars_trt.errors import BackendUnavailable, PointPillarsError
 from pointpillars_trt.model.folder import Model
-from pointpillars_trt.model.rewrite import host_graphs
 from pointpillars_trt.pipeline.base import Options, Pipeline
 from pointpillars_trt.pipeline.host import HostPipeline
 from pointpillars_trt.records import Precision
@@ -20,16 +20,14 @@ class Backend(NamedTuple):
 
 
 def _onnxruntime(model: Model, precision: Precision, options: Options) -> Pipeline:
-    graphs = host_graphs(model, precision)
-    pfe, rpn = (OnnxRuntimeEngine(graph, options.threads) for graph in (graphs.pfe, graphs.rpn))
-    return HostPipeline(model, "onnxruntime", precision, options, (pfe, rpn))
+    make_engine = partial(OnnxRuntimeEngine, threads=options.threads)
+    return HostPipeline(model, "onnxruntime", precision, options, make_engine)
 
 
 def _onnxruntime_cuda(model: Model, precision: Precision, options: Options) -> Pipeline:
-    graphs = host_graphs(model, precision)
-    pfe, rpn = (OnnxRuntimeEngine(graph, gpu=options.gpu) for graph in (graphs.pfe, graphs.rpn))
-    device = f"GPU {options.gpu}"
-    return HostPipeline(model, "onnxruntime-cuda", precision, options, (pfe, rpn), device)
+    require_cuda_provider()
+    make_engine, device = partial(OnnxRuntimeEngine, gpu=options.gpu), f"GPU {options.gpu}"
+    return HostPipeline(model, "onnxruntime-cuda", precision, options, make_engine, device)
 
 
 BACKENDS = {

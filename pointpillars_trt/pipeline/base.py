@@ -3,14 +3,18 @@
 import threading
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import onnx
+
+from pointpillars_trt.engines.base import Engine
 from pointpillars_trt.errors import PointPillarsError, ScanWarning
 from pointpillars_trt.model.config import GridConfig
 from pointpillars_trt.model.folder import Model
+from pointpillars_trt.model.rewrite import Graphs
 from pointpillars_trt.records import Array, Detections, Precision
 from pointpillars_trt.stages.pillars import Pillars
 
@@ -40,6 +44,8 @@ class Pipeline(ABC):
 
     library: str  # what runs the networks, with its version
     device: str  # the GPU's name, or "CPU"
+    graphs: Graphs  # as the engines run them
+    make_engine: Callable[[onnx.ModelProto], Engine]  # any other graph, on the same backend
 
     def __init__(self, model: Model, backend: str, precision: Precision, options: Options) -> None:
         self.model, self.backend, self.precision = model, backend, precision
@@ -53,6 +59,10 @@ class Pipeline(ABC):
     def stream(self, scans: Iterable[Any], timed: bool = False) -> Iterator[Detections]:
         for scan in scans:
             yield from self.detect([scan], timed)
+
+    def gpu_memory(self) -> int:
+        """The bytes that this pipeline has allocated on the GPU."""
+        return 0
 
     @abstractmethod
     def preprocess(self, points: Any) -> Pillars: ...

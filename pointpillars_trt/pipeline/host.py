@@ -6,8 +6,11 @@ from itertools import pairwise
 from time import perf_counter
 from typing import Any
 
+import onnx
+
 from pointpillars_trt.engines.base import Engine
 from pointpillars_trt.model.folder import Model
+from pointpillars_trt.model.rewrite import host_graphs
 from pointpillars_trt.pipeline.base import Options, Pipeline, warn_about_counts
 from pointpillars_trt.pipeline.points import host_points
 from pointpillars_trt.records import STAGES, Array, Detections, Precision
@@ -19,8 +22,7 @@ from pointpillars_trt.stages.scatter import Canvas
 
 
 class HostPipeline(Pipeline):
-    """The engines run the graphs of `model.rewrite`. One frame already fills a CPU's cores, so a
-    batch runs frame by frame."""
+    """One frame already fills a CPU's cores, so a batch runs frame by frame."""
 
     def __init__(
         self,
@@ -28,11 +30,12 @@ class HostPipeline(Pipeline):
         backend: str,
         precision: Precision,
         options: Options,
-        engines: tuple[Engine, Engine],
+        make_engine: Callable[[onnx.ModelProto], Engine],
         device: str = "CPU",
     ) -> None:
         super().__init__(model, backend, precision, options)
-        self.pfe_engine, self.rpn_engine = engines
+        self.graphs, self.make_engine = host_graphs(model, precision), make_engine
+        self.pfe_engine, self.rpn_engine = map(make_engine, (self.graphs.pfe, self.graphs.rpn))
         self.library, self.device = self.rpn_engine.library, device
         self._grid = Grid.of(model.config)
         self._canvas = Canvas(model.config, model.channels)
