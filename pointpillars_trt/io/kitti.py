@@ -1,0 +1,117 @@
+"""A folder of labelled scans: KITTI's layout, or one with labels in the LiDAR frame.
+
+velodyne/000134.bin   label_2/000134.txt   calib/000134.txt   image_2/000134.png (optional)
+points/yard_7.pcd     labels/yard_7.txt
+"""
+
+import struct
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.io.calibration import IMAGE_SIZE, Calibration, read_calibration
+from pointpillars_trt.io.labels import DONT_CARE, Labels, read_labels
+from pointpillars_trt.io.scans import read_points
+from pointpillars_trt.io.text import read_lines
+from pointpillars_trt.records import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Objects:
+    """One frame's labelled objects: M class names, and [M, 7] float32 boxes in the LiDAR frame."""
+
+    boxes: Array
+    names: list[str]
+
+
+class KittiFolder:
+    """The labelled frames under `root` or its training/, or those that the file `split` lists.
+
+    Each file is read when it is asked for, so judging result files needs only the labels.
+    """
+
+    def __init__(self, root: str | Path, split: str | Path | None = None) -> None:
+        root = Path(root)
+        places = [root / "label_2", root / "training" / "label_2", root / "labels"]
+        labels = next(filter(Path.is_dir, places), None)
+        if labels is None:
+            fault = "holds none of label_2/, training/label_2/ and labels/"
+            raise PointPillarsError(f"{root} {fault if root.is_dir() else 'is not a folder'}")
+        self.root = labels.parent
+        self.has_camera = labels.name == "label_2"
+        self._labels = text_files(labels)
+        self.frames = list(self._labels) if split is None else self._listed(Path(split))
+        if not self.frames:
+            raise PointPillarsError(f"{split or labels} holds no frames")
+
+    def labels(self, frame: str) -> Labels:
+        """The frame's label file as it is, with DontCare regions and in its own frame."""
+        return read_labels(self._labels[frame], self.has_camera)
+
+    def objects(self, frame: str) -> Objects:
+        labels = self.labels(frame)
+        labels = labels[~labels.named(DONT_CARE)]
+        calibration = self.calibration(frame)
+        boxes = labels.boxes if calibration is None else calibration.to_lidar(labels.boxes)
+        return Objects(boxes.astype(np.float32), labels.names)
+
+    def calibration(self, frame: str) -> Calibration | None:
+        """None where the labels are in the LiDAR frame."""
+        if not self.has_camera:
+            return None
+        image = self.root / "image_2" / f"{frame}.png"
+        size = _png_size(image) if image.exists() else IMAGE_SIZE
+        return read_calibration(self.root / "calib" / f"{frame}.txt", size)
+
+    def points(self, frame: str) -> Array:
+        """[N, 4] float32. A camera's labels cover only its view, so the scan is cut to that."""
+        paths = self._scans.get(frame, [])
+        if len(paths) != 1:
+            held = " and ".join(path.name for path in paths) or "no scan"
+            raise PointPillarsError(f"{self._scan_folder} has {held} for {frame}; it needs one")
+        points, calibration = read_points(paths[0]), self.calibration(frame)
+        return points if calibration is None else points[calibration.in_view(points)]
+
+    @property
+    def _scan_folder(self) -> Path:
+        return self.root / ("velodyne" if self.has_camera else "points")
+
+    @cached_property
+    def _scans(self) -> dict[str, list[Path]]:
+        scans: dict[str, list[Path]] = {}
+        for path in sorted(self._scan_folder.glob("*")):
+            # nuScenes' scans have two suffixes, .pcd.bin.
+            frame = path.stem if path.stem in self._labels else Path(path.stem).stem
+            scans.setdefault(frame, []).append(path)
+        return scans
+
+    def _listed(self, split: Path) -> list[str]:
+        frames = []
+        for place, words in read_lines(split):
+            name = " ".join(words)
+            # Lists are also made by `ls`, and by spreadsheets, which drop leading zeros.
+            spellings = (name, Path(name).stem, name.zfill(6))
+            frame = next((frame for frame in spellings if frame in self._labels), None)
+            if frame is None:
+                raise PointPillarsError(
+                    f"{place}: {self.root} has no labels for {name!r}; a split lists a frame a line"
+                )
+            frames.append(frame)
+        return list(dict.fromkeys(frames))
+
+
+def text_files(folder: Path) -> dict[str, Path]:
+    """Each frame's .txt file, in order of name. Hidden files, such as macOS leaves, are not."""
+    return {path.stem: path for path in sorted(folder.glob("[!.]*.[tT][xX][tT]"))}
+
+
+def _png_size(path: Path) -> tuple[int, int]:
+    with path.open("rb") as file:
+        header = file.read(24)
+    if len(header) < 24 or not header.startswith(b"\x89PNG"):
+        raise PointPillarsError(f"{path} is not a PNG image")
+    width, height = struct.unpack(">II", header[16:])
+    return width, height

@@ -1,0 +1,33 @@
+"""Lines of words and numbers, which is what label, calibration and split files hold."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pointpillars_trt.errors import PointPillarsError
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each line's place, for messages, and its words. Blank lines and # comments are left out."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise PointPillarsError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise PointPillarsError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    for number, line in enumerate(text.splitlines(), 1):
+        words = line.split()
+        if words and not words[0].startswith("#"):
+            yield f"{path}, line {number}", words
+
+
+def numbers(words: Sequence[str], place: str) -> list[float]:
+    values = []
+    for word in words:
+        try:
+            values.append(float(word))
+        except ValueError:
+            raise PointPillarsError(f"{place}: {word!r} is not a number such as -1.5") from None
+        if not math.isfinite(values[-1]):
+            raise PointPillarsError(f"{place}: {word!r} is not a finite number")
+    return values
