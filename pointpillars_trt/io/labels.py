@@ -79,7 +79,7 @@ def as_labels(found: Detections, calibration: Calibration | None) -> Labels:
     alpha = wrap_angle(np.arctan2(boxes[:, 1], boxes[:, 0]) - boxes[:, 6] - np.pi / 2)
     rectangles = calibration.image_boxes(boxes)
     image = np.c_[np.full((len(boxes), 2), -1), alpha, rectangles]
-    seen = (rectangles[:, 2:] > rectangles[:, :2]).all(1)
+    seen = (rectangles[:, 2] > rectangles[:, 0]) & (rectangles[:, 3] > rectangles[:, 1])
     return Labels(found.labels, boxes, found.scores, image)[seen]
 
 
