@@ -5,6 +5,7 @@ points/yard_7.pcd     labels/yard_7.txt
 """
 
 import struct
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.io.calibration import IMAGE_SIZE, Calibration, read_calibration
-from pointpillars_trt.io.labels import DONT_CARE, Labels, read_labels
+from pointpillars_trt.io.labels import DONT_CARE, Labels, parse_labels
 from pointpillars_trt.io.scans import read_points
 from pointpillars_trt.io.text import read_lines
 from pointpillars_trt.records import Array
@@ -42,14 +43,15 @@ class KittiFolder:
             raise PointPillarsError(f"{root} {fault if root.is_dir() else 'is not a folder'}")
         self.root = labels.parent
         self.has_camera = labels.name == "label_2"
-        self._labels = text_files(labels)
+        self._labels = _text_files(labels)
+        self._split = split
         self.frames = list(self._labels) if split is None else self._listed(Path(split))
         if not self.frames:
             raise PointPillarsError(f"{split or labels} holds no frames")
 
     def labels(self, frame: str) -> Labels:
         """The frame's label file as it is, with DontCare regions and in its own frame."""
-        return read_labels(self._labels[frame], self.has_camera)
+        return parse_labels(read_lines(self._labels[frame]), self.has_camera)
 
     def objects(self, frame: str) -> Objects:
         labels = self.labels(frame)
@@ -74,6 +76,32 @@ class KittiFolder:
             raise PointPillarsError(f"{self._scan_folder} has {held} for {frame}; it needs one")
         points, calibration = read_points(paths[0]), self.calibration(frame)
         return points if calibration is None else points[calibration.in_view(points)]
+
+    def results(self, folder: Path) -> dict[str, Labels]:
+        """The result files in `folder`, or in its data/, where the devkit wants them.
+
+        Like the devkit's offline form, this leaves out the frames that have no file. But a split
+        says which frames count, and then such a frame has no boxes.
+        """
+        files = _text_files(folder / "data") or _text_files(folder)
+        results = {
+            frame: parse_labels(read_lines(files[frame]), self.has_camera, scored=True)
+            for frame in self.frames
+            if frame in files
+        }
+        if not results:
+            raise PointPillarsError(f"{folder} holds no result file such as {self.frames[0]}.txt")
+        missing = [frame for frame in self.frames if frame not in results]
+        if missing:
+            fate = "count as having no boxes" if self._split else "are left out (see --split)"
+            warnings.warn(
+                f"{len(missing):,} of {len(self.frames):,} frames have no result file, "
+                f"{missing[0]} for one, and {fate}",
+                stacklevel=2,
+            )
+        if self._split:
+            results |= dict.fromkeys(missing, parse_labels([], self.has_camera))
+        return results
 
     @property
     def _scan_folder(self) -> Path:
@@ -103,7 +131,7 @@ class KittiFolder:
         return list(dict.fromkeys(frames))
 
 
-def text_files(folder: Path) -> dict[str, Path]:
+def _text_files(folder: Path) -> dict[str, Path]:
     """Each frame's .txt file, in order of name. Hidden files, such as macOS leaves, are not."""
     return {path.stem: path for path in sorted(folder.glob("[!.]*.[tT][xX][tT]"))}
 

@@ -1,14 +1,15 @@
 """Label and result files: KITTI's lines, and `x y z l w h yaw name` lines in the LiDAR frame."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.io.calibration import KITTI_AXES, Calibration, wrap_angle
-from pointpillars_trt.io.text import numbers, read_lines
+from pointpillars_trt.io.text import Line, numbers
 from pointpillars_trt.records import Array, Detections
 
 DONT_CARE = "dontcare"
@@ -20,37 +21,71 @@ _KITTI_COLUMNS = "name truncated occluded alpha left top right bottom h w l x y 
 _LIDAR_COLUMNS = "x y z l w h yaw name"
 
 
+def class_key(name: str) -> str:
+    """What two spellings of a class share. Case is free, as in the devkit; a file has no spaces."""
+    return "_".join(name.split()).casefold()
+
+
+class View:
+    """How M objects look to the camera.
+
+    table: [M, 7] truncation (0 to 1), occlusion (0 to 3), alpha (rad), and the rectangle in the
+        image: left, top, right, bottom (px).
+    """
+
+    def __init__(self, table: Array) -> None:
+        self.table = table
+        self.truncation, self.occlusion, self.alpha = table[:, :3].T
+        self.rectangles = table[:, 3:]
+        self.heights = abs(table[:, 6] - table[:, 4])
+
+
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """The lines of one file.
+    """The lines of a label or result file.
 
     boxes: [M, 7] in the project's convention: in the camera frame of `calibration.py` where there
-        is an `image`, and in the LiDAR frame where there is none.
+        is a `view`, and in the LiDAR frame where there is none.
     scores: [M], NaN where a line has none.
-    image: [M, 7] truncation, occlusion, alpha (rad), and left, top, right, bottom (px).
     """
 
     names: list[str]
     boxes: Array
     scores: Array
-    image: Array | None = None
+    view: View | None = None
+
+    @staticmethod
+    def join(parts: Sequence["Labels"]) -> "Labels":
+        tables = [part.view.table for part in parts if part.view is not None]
+        return Labels(
+            [name for part in parts for name in part.names],
+            np.concatenate([part.boxes for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            View(np.concatenate(tables)) if tables else None,
+        )
 
     def named(self, *names: str) -> Array:
-        """[M] bool. Case does not matter, as in KITTI's devkit."""
-        wanted = {name.casefold() for name in names}
-        return np.array([name.casefold() in wanted for name in self.names], bool)
+        """[M] bool: the lines of any of these classes."""
+        return np.isin(self._keys, [class_key(name) for name in names])
+
+    @cached_property
+    def _keys(self) -> Array:
+        return np.array([class_key(name) for name in self.names], str)
+
+    def __len__(self) -> int:
+        return len(self.names)
 
     def __getitem__(self, keep: Array) -> "Labels":
         """The lines that a boolean mask picks."""
-        image = None if self.image is None else self.image[keep]
-        return Labels(list(compress(self.names, keep)), self.boxes[keep], self.scores[keep], image)
+        view = None if self.view is None else View(self.view.table[keep])
+        return Labels(list(compress(self.names, keep)), self.boxes[keep], self.scores[keep], view)
 
 
-def read_labels(path: Path, camera: bool, scored: bool = False) -> Labels:
-    """Read KITTI lines if `camera`, else LiDAR-frame ones. `scored` lines must end in a score."""
+def parse_labels(lines: Iterable[Line], camera: bool, scored: bool = False) -> Labels:
+    """KITTI's lines if `camera`, else LiDAR-frame ones. `scored` lines must end in a score."""
     columns = (_KITTI_COLUMNS if camera else _LIDAR_COLUMNS).split()
     names, rows = [], []
-    for place, words in read_lines(path):
+    for place, words in lines:
         if len(words) not in (len(columns) + scored, len(columns) + 1):
             expected = " ".join(columns + ["score"] * scored)
             raise PointPillarsError(
@@ -68,7 +103,7 @@ def read_labels(path: Path, camera: bool, scored: bool = False) -> Labels:
     height, width, length = table[:, 7:10].T
     centres = table[:, 10:13] @ KITTI_AXES + height[:, None] * (0, 0, 0.5)
     boxes = np.c_[centres, length, width, height, wrap_angle(-table[:, 13] - np.pi / 2)]
-    return Labels(names, boxes, table[:, 14], table[:, :7])
+    return Labels(names, boxes, table[:, 14], View(table[:, :7]))
 
 
 def as_labels(found: Detections, calibration: Calibration | None) -> Labels:
@@ -78,9 +113,9 @@ def as_labels(found: Detections, calibration: Calibration | None) -> Labels:
     boxes = calibration.to_camera(found.boxes)
     alpha = wrap_angle(np.arctan2(boxes[:, 1], boxes[:, 0]) - boxes[:, 6] - np.pi / 2)
     rectangles = calibration.image_boxes(boxes)
-    image = np.c_[np.full((len(boxes), 2), -1), alpha, rectangles]
+    view = np.c_[np.full((len(boxes), 2), -1), alpha, rectangles]
     seen = (rectangles[:, 2] > rectangles[:, 0]) & (rectangles[:, 3] > rectangles[:, 1])
-    return Labels(found.labels, boxes, found.scores, image)[seen]
+    return Labels(found.labels, boxes, found.scores, View(view))[seen]
 
 
 def result_text(found: Detections, calibration: Calibration | None) -> str:
@@ -91,10 +126,10 @@ def result_text(found: Detections, calibration: Calibration | None) -> str:
     poses = np.c_[boxes[:, [5, 4, 3]], floors, wrap_angle(-boxes[:, 6] - np.pi / 2)]
     for row, name in enumerate(labels.names):
         word, score = "_".join(name.split()), f"{labels.scores[row]:.6f}"
-        if labels.image is None:
+        if labels.view is None:
             lines.append(f"{_spell(boxes[row])} {word} {score}\n")
         else:
-            seen = _spell(labels.image[row, 2:])
+            seen = _spell(labels.view.table[row, 2:])
             lines.append(f"{word} -1 -1 {seen} {_spell(poses[row])} {score}\n")
     return "".join(lines)
 

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from pointpillars_trt.errors import PointPillarsError
 
+# A line's place, for messages, and its words.
+Line = tuple[str, list[str]]
 
-def read_lines(path: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each line's place, for messages, and its words. Blank lines and # comments are left out."""
+
+def read_lines(path: Path) -> Iterator[Line]:
+    """Blank lines and # comments are left out."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:

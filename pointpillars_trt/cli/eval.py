@@ -1,0 +1,84 @@
+"""`pointpillars eval`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import track
+
+from pointpillars_trt.cli import common
+from pointpillars_trt.detector import Detector
+from pointpillars_trt.errors import PointPillarsError
+
+
+def command(
+    kitti_dir: Annotated[
+        Path, typer.Argument(help="Holds velodyne/, calib/ and label_2/, or points/ and labels/.")
+    ],
+    results: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Judge these result files, not a model.")
+    ] = None,
+    split: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The frames to use, one a line.")
+    ] = None,
+    model: common.ModelOption = "standard",
+    backend: common.BackendOption = "auto",
+    precision: common.PrecisionOption = None,
+    engines: common.EnginesOption = None,
+    score: Annotated[
+        float | None,
+        typer.Option(help="The lowest score to keep. Default: 0.1, or every box of --results."),
+    ] = None,
+    iou: Annotated[
+        float | None,
+        typer.Option(help="The overlap that AP asks for. Default: 0.7 for vehicles, else 0.5."),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the curves: .png, .svg or .pdf.")
+    ] = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Measure the average precision of a model, or of result files, on labelled scans."""
+    from pointpillars_trt.io.kitti import KittiFolder
+    from pointpillars_trt.measure.evaluate import AP_SCORE, TALLY_SCORE, evaluate
+    from pointpillars_trt.viz.curves import check_plot, plot_curves
+
+    if results and (model, backend, precision, engines) != ("standard", "auto", None, None):
+        raise PointPillarsError("--results runs no model; leave out the options that choose one")
+    if iou is not None and not 0 < iou < 1:
+        raise PointPillarsError(f"--iou must be between 0 and 1, not {iou}")
+    if plot:
+        check_plot(plot)
+    folder = KittiFolder(kitti_dir, split)
+    tally_score = max(TALLY_SCORE, score or 0)
+
+    if results:
+        lines = folder.results(results)
+        if score is not None:
+            lines = {frame: boxes[boxes.scores >= score] for frame, boxes in lines.items()}
+        report = evaluate(folder, lines, score=tally_score, iou=iou)
+        source = {"results": str(results)}
+    else:
+        for frame in folder.frames:  # a bad label should stop the run before its slow part
+            folder.objects(frame)
+        score = AP_SCORE if score is None else score
+        detector = Detector(model, backend, precision, score=score, engines=engines)
+        common.err.print(f"running {model} on {detector.backend} {detector.precision}")
+        frames = track(
+            folder.frames,
+            "",
+            console=common.err,
+            disable=not common.err.is_terminal,
+            transient=True,
+        )
+        found = dict(zip(folder.frames, detector.stream(map(folder.points, frames)), strict=True))
+        report = evaluate(folder, found, detector.classes, score=tally_score, iou=iou)
+        source = {"model": model, "backend": detector.backend, "precision": detector.precision}
+
+    if as_json:
+        print(json.dumps(report.to_json() | source))
+    else:
+        common.out.print(report)
+    if plot:
+        plot_curves(report, plot)
