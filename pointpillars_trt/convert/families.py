@@ -1,0 +1,131 @@
+"""The training projects: what each calls its layers, and the arithmetic that it trains with."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.model.config import HeadName
+
+
+@dataclass(frozen=True)
+class Family:
+    """Layer names are regular expressions; a group numbers the block.
+
+    centre_axes: the axes along which a point's offset from its pillar's centre is a feature.
+    outputs: the order in which the project's exporters return the heads.
+    defaults: its KITTI configuration, where that differs from the defaults of `Settings`.
+    """
+
+    name: str
+    encoder: str
+    blocks: str
+    necks: str
+    heads: tuple[str, str, str]  # cls, box, dir
+    centre_axes: str
+    outputs: tuple[HeadName, HeadName, HeadName]
+    defaults: Mapping[str, Any]
+
+
+_TOP_100_BY_CLASS = {"per_class": True, "max_candidates": 100, "max_boxes": 50}
+
+OPENPCDET = Family(
+    name="openpcdet",
+    encoder=r"vfe\.pfn_layers\.0",
+    blocks=r"backbone_2d\.blocks\.(\d+)",
+    necks=r"backbone_2d\.deblocks\.(\d+)",
+    heads=("dense_head.conv_cls", "dense_head.conv_box", "dense_head.conv_dir_cls"),
+    centre_axes="xyz",
+    outputs=("cls", "box", "dir"),
+    defaults={
+        "classes": ("Car", "Pedestrian", "Cyclist"),
+        "anchor_spacing": "corners",
+        "direction_offset": 0.78539,
+    },
+)
+MMDET3D = Family(
+    name="mmdet3d",
+    encoder=r"voxel_encoder\.(?:pfn|vfe)_layers\.0",
+    blocks=r"backbone\.blocks\.(\d+)",
+    necks=r"neck\.deblocks\.(\d+)",
+    heads=("bbox_head.conv_cls", "bbox_head.conv_reg", "bbox_head.conv_dir_cls"),
+    centre_axes="xyz",
+    outputs=("cls", "box", "dir"),
+    defaults={
+        "classes": ("Pedestrian", "Cyclist", "Car"),
+        "coordinates": "relative",
+        "direction_offset": -np.pi / 2,
+        **_TOP_100_BY_CLASS,
+    },
+)
+ZHULF = Family(
+    name="zhulf0804",
+    encoder=r"pillar_encoder",
+    blocks=r"backbone\.multi_blocks\.(\d+)",
+    necks=r"neck\.decoder_blocks\.(\d+)",
+    heads=("head.conv_cls", "head.conv_reg", "head.conv_dir_cls"),
+    centre_axes="xy",
+    outputs=("cls", "box", "dir"),
+    defaults={
+        "classes": ("Pedestrian", "Cyclist", "Car"),
+        "coordinates": "relative",
+        "convention": "wlh_clockwise",
+        **_TOP_100_BY_CLASS,
+    },
+)
+SECOND = Family(
+    name="second",
+    encoder=r"voxel_feature_extractor\.pfn_layers\.0",
+    blocks=r"rpn\.block(\d+)",
+    necks=r"rpn\.deconv(\d+)",
+    heads=("rpn.conv_cls", "rpn.conv_box", "rpn.conv_dir_cls"),
+    centre_axes="xy",
+    outputs=("box", "cls", "dir"),
+    defaults={
+        "classes": ("Car",),
+        "max_pillars": 12000,
+        "max_points": 100,
+        "min_pillars": 2,
+        "convention": "wlh_clockwise",
+        "direction_rule": "sign",
+        "max_candidates": 1000,
+        "max_boxes": 300,
+    },
+)
+FAMILIES = {family.name: family for family in (OPENPCDET, MMDET3D, ZHULF, SECOND)}
+
+# Parts of layer names that give away another network. The first match names it.
+_OTHER_NETWORKS = {
+    "dense_head.heads_list.": "a centre head (CenterPoint)",
+    "bbox_head.task_heads.": "a centre head (CenterPoint)",
+    "dense_head.rpn_heads.": "a multi-head (AnchorHeadMulti)",
+    "bbox_head.heads.": "a multi-head (shape-aware, SSN)",
+    "roi_head.": "a second stage (an RoI head)",
+    "backbone_3d.": "a sparse 3D backbone (SECOND and its kin)",
+    "middle_encoder.": "a sparse 3D backbone (SECOND and its kin)",
+    "middle_feature_extractor.": "a sparse 3D backbone (SECOND and its kin)",
+    "neck.lateral_convs.": "a feature pyramid (FPN) with heads at several scales",
+    "pfn_layers.1.": "a pillar encoder of more than one layer",
+    "vfe_layers.1.": "a pillar encoder of more than one layer",
+}
+
+
+def recognise(keys: Iterable[str]) -> Family:
+    """The family whose layer names these are."""
+    names = list(keys)
+    for part, network in _OTHER_NETWORKS.items():
+        if found := next((name for name in names if part in name), None):
+            raise unsupported(f"{network}, as {found} shows")
+    for family in FAMILIES.values():
+        if f"{family.heads[0]}.weight" in names:
+            return family
+    raise PointPillarsError(
+        f"these layers ({', '.join(names[:3])}, ...) are not those of a PointPillars from "
+        "OpenPCDet, mmdetection3d, zhulf0804/PointPillars or second.pytorch"
+    )
+
+
+def unsupported(feature: str) -> PointPillarsError:
+    return PointPillarsError(f"this model cannot be imported: it has {feature}")

@@ -1,0 +1,120 @@
+"""`import`: a checkpoint or ONNX graphs, with a config and options, to a model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pointpillars_trt.convert import layers, mmdet3d, openpcdet
+from pointpillars_trt.convert.checkpoint import read_checkpoint
+from pointpillars_trt.convert.families import (
+    FAMILIES,
+    MMDET3D,
+    OPENPCDET,
+    Family,
+    recognise,
+    unsupported,
+)
+from pointpillars_trt.convert.graphs import Pair
+from pointpillars_trt.convert.plugin import split_at_scatter
+from pointpillars_trt.convert.settings import Settings, Values, gather
+from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.model.folder import Model
+from pointpillars_trt.model.graph import outputs_of, read_graph
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`stated` names the settings that a file or an option gave. The others were assumed."""
+
+    model: Model
+    source: str  # in words
+    family: Family
+    settings: Settings
+    stated: frozenset[str]
+
+
+def import_model(
+    sources: Sequence[Path], config: Path | None, family: str | None, options: Values
+) -> Imported:
+    """`options` are fields of `Settings`, and override the config."""
+    if family is not None and family not in FAMILIES:
+        raise PointPillarsError(f"unknown family {family}; choose from {', '.join(FAMILIES)}")
+    named, configured = (None, {}) if config is None else _read_config(config)
+    if named and family and named.name != family:
+        raise PointPillarsError(f"{config} is a config of {named.name}, not of {family}")
+    named = FAMILIES[family] if family else named
+    suffixes = [path.suffix.lower() == ".onnx" for path in sources]
+    if suffixes == [False]:
+        return _from_checkpoint(sources[0], named, configured, options)
+    if suffixes in ([True], [True, True]):
+        return _from_graphs(sources, named, configured, options)
+    raise PointPillarsError(
+        "give one checkpoint, one .onnx file, or pfe.onnx and rpn.onnx; a config goes in --config"
+    )
+
+
+def _read_config(path: Path) -> tuple[Family, Values]:
+    with _reading(str(path)):
+        if path.suffix.lower() == ".py":
+            return MMDET3D, mmdet3d.parse_config(path.read_text("utf-8-sig"))
+        if path.suffix.lower() in (".yaml", ".yml"):
+            return OPENPCDET, openpcdet.read_config(path)
+    raise PointPillarsError(
+        f"{path} is neither an OpenPCDet .yaml nor an mmdetection3d .py; "
+        "for the other families, give the geometry as options"
+    )
+
+
+@contextmanager
+def _reading(config: str) -> Iterator[None]:
+    """Other projects' configs have no schema, so a fault shows only where a value is used."""
+    try:
+        yield
+    except KeyError as error:
+        raise PointPillarsError(f"{config} lacks the key {error}") from None
+    except (AttributeError, IndexError, SyntaxError, TypeError, ValueError) as error:
+        raise PointPillarsError(f"{config} holds a value that cannot be read: {error}") from None
+
+
+def _from_checkpoint(
+    path: Path, named: Family | None, configured: Values, options: Values
+) -> Imported:
+    checkpoint = read_checkpoint(path)
+    # mmdetection3d's detectors that can also take images mark their LiDAR layers so.
+    state = {key.removeprefix("pts_"): tensor for key, tensor in checkpoint.state.items()}
+    family = recognise(state)
+    if named not in (None, family):
+        raise PointPillarsError(
+            f"{path} is a checkpoint of {family.name}, but --config or --family is for another"
+        )
+    if family is MMDET3D:
+        if not configured:
+            with _reading(f"the config inside {path}"):
+                configured = mmdet3d.stored_settings(checkpoint.meta)
+        width = layers.encoder_of(state, family)[0].weight.shape[1]
+        if width == configured.get("point_features", 4) + 5:
+            raise unsupported(
+                f"the {width}-feature encoder of an old mmdetection3d (before 1.0), whose boxes "
+                "follow other conventions; use a checkpoint trained with 1.x"
+            )
+    channels = {name: head.channels for name, head in layers.heads_of(state, family).items()}
+    settings = gather(family, channels, configured, options)
+    stated = frozenset({"family", *configured, *options})
+    model = layers.model_of(state, family, settings)
+    return Imported(model, "a checkpoint", family, settings, stated)
+
+
+def _from_graphs(
+    paths: Sequence[Path], named: Family | None, configured: Values, options: Values
+) -> Imported:
+    graphs = sorted(map(read_graph, paths), key=lambda graph: len(outputs_of(graph)))
+    if len(graphs) == 1:
+        pair, source = split_at_scatter(*graphs), "one ONNX graph, split at its scatter plugin"
+    else:
+        pair, source = Pair(*graphs), "an ONNX pair"
+    family = named or pair.likely_family()
+    fixed = pair.capacities()
+    settings = gather(family, pair.head_channels(family), configured, fixed, options)
+    stated = frozenset({"strides", *(["family"] if named else []), *configured, *fixed, *options})
+    return Imported(pair.model(family, settings), source, family, settings, stated)
