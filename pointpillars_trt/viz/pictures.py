@@ -1,0 +1,71 @@
+"""Bird's-eye pictures as files: a PNG for each frame, or one GIF for them all."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from pointpillars_trt.errors import require
+from pointpillars_trt.files import atomic_path
+from pointpillars_trt.viz.frames import Frame, Show, check_destination
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+PNG_WIDTH, GIF_WIDTH = 1600, 1100
+_GIF_FRAME_MS = 100  # most sensors turn at 10 Hz
+_GIF_END = b";"
+
+
+@contextmanager
+def plot(path: Path, classes: Sequence[str], unit: str = "m") -> Iterator[Show]:
+    """Yield a function that draws a frame into `path`, in constant memory.
+
+    A .gif takes every frame. For out.png, later frames go to out-0002.png and so on. However the
+    block ends, the finished frames are kept. `classes` are the detector's, and `unit` names the
+    unit of the coordinates.
+    """
+    check_destination(path, ".png", ".gif")
+    require("matplotlib", "viz")
+    from pointpillars_trt.viz.birdseye import BirdsEye
+
+    if path.suffix.lower() == ".gif":
+        page = BirdsEye(classes, unit, GIF_WIDTH)
+        with closing(_Gif(path)) as gif:
+            yield lambda frame: gif.add(page.draw(frame))
+        return
+
+    page, numbers = BirdsEye(classes, unit, PNG_WIDTH), count(1)
+
+    def save(frame: Frame) -> None:
+        number = next(numbers)
+        name = path if number == 1 else path.with_stem(f"{path.stem}-{number:04}")
+        with atomic_path(name) as scratch:
+            page.draw(frame).save(scratch)
+
+    yield save
+
+
+class _Gif:
+    """Writes each picture as it comes, where Pillow's `save_all` would hold them all."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._opened = path, ExitStack()
+        self._file: BinaryIO | None = None
+
+    def add(self, picture: "Image") -> None:
+        from PIL import GifImagePlugin, Image
+
+        indexed = picture.quantize(method=Image.Quantize.FASTOCTREE)
+        parts = GifImagePlugin.getdata(indexed, duration=_GIF_FRAME_MS, include_color_table=True)
+        if self._file is None:
+            parts[:0] = GifImagePlugin.getheader(indexed, info={"loop": 0})[0]
+            scratch = self._opened.enter_context(atomic_path(self._path))
+            self._file = self._opened.enter_context(scratch.open("wb"))
+            self._opened.callback(self._file.write, _GIF_END)
+        self._file.write(b"".join(parts))  # in one call, so that Ctrl-C cannot split a frame
+        parts.clear()  # Pillow keeps the list until the next full garbage collection
+
+    def close(self) -> None:
+        self._opened.close()
