@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from pointpillars_trt.errors import PointPillarsError
-from pointpillars_trt.io.text import numbers, read_lines
+from pointpillars_trt.io.text import number, read_lines
 from pointpillars_trt.records import Array
 
 IMAGE_SIZE = (1242, 375)
@@ -109,7 +109,10 @@ def read_calibration(path: Path, image_size: tuple[int, int] = IMAGE_SIZE) -> Ca
         if len(values) != 3 * columns:
             raise PointPillarsError(f"{place}: {key} has {len(values)} values, not {3 * columns}")
         square = np.eye(4)
-        square[:3, :columns] = np.reshape(numbers(values, place), (3, columns))
+        try:
+            square[:3, :columns] = np.reshape([number(word) for word in values], (3, columns))
+        except ValueError as fault:
+            raise PointPillarsError(f"{place}: {fault}") from None
         if abs(np.linalg.det(square)) < 1e-6:
             raise PointPillarsError(f"{place}: {key} has no inverse, so it describes no camera")
         return square

@@ -14,7 +14,7 @@ import numpy as np
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.io.calibration import IMAGE_SIZE, Calibration, read_calibration
-from pointpillars_trt.io.labels import DONT_CARE, Labels, parse_labels
+from pointpillars_trt.io.labels import DONT_CARE, Labels, is_kitti_line, parse_labels
 from pointpillars_trt.io.scans import read_points
 from pointpillars_trt.io.text import read_lines
 from pointpillars_trt.records import Array
@@ -42,12 +42,15 @@ class KittiFolder:
             fault = "holds none of label_2/, training/label_2/ and labels/"
             raise PointPillarsError(f"{root} {fault if root.is_dir() else 'is not a folder'}")
         self.root = labels.parent
-        self.has_camera = labels.name == "label_2"
         self._labels = _text_files(labels)
         self._split = split
         self.frames = list(self._labels) if split is None else self._listed(Path(split))
         if not self.frames:
             raise PointPillarsError(f"{split or labels} holds no frames")
+        # People name the folder either way, so the first label says which kind they all are.
+        lines = (words for frame in self.frames for _, words in read_lines(self._labels[frame]))
+        first = next(lines, None)
+        self.has_camera = labels.name == "label_2" if first is None else is_kitti_line(first)
 
     def labels(self, frame: str) -> Labels:
         """The frame's label file as it is, with DontCare regions and in its own frame."""
@@ -64,6 +67,11 @@ class KittiFolder:
         """None where the labels are in the LiDAR frame."""
         if not self.has_camera:
             return None
+        if not (self.root / "calib").is_dir():
+            raise PointPillarsError(
+                f"{self.root} has no calib/, which KITTI's labels need to be set against scans; "
+                "with no camera, write labels in the LiDAR frame: x y z l w h yaw name"
+            )
         image = self.root / "image_2" / f"{frame}.png"
         size = _png_size(image) if image.exists() else IMAGE_SIZE
         return read_calibration(self.root / "calib" / f"{frame}.txt", size)
@@ -105,7 +113,8 @@ class KittiFolder:
 
     @property
     def _scan_folder(self) -> Path:
-        return self.root / ("velodyne" if self.has_camera else "points")
+        points = self.root / "points"
+        return points if points.is_dir() else self.root / "velodyne"
 
     @cached_property
     def _scans(self) -> dict[str, list[Path]]:

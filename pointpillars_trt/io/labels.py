@@ -9,7 +9,7 @@ import numpy as np
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.io.calibration import KITTI_AXES, Calibration, wrap_angle
-from pointpillars_trt.io.text import Line, numbers
+from pointpillars_trt.io.text import Line, number
 from pointpillars_trt.records import Array, Detections
 
 DONT_CARE = "dontcare"
@@ -19,6 +19,8 @@ NO_ALPHA = -10
 
 _KITTI_COLUMNS = "name truncated occluded alpha left top right bottom h w l x y z rotation_y"
 _LIDAR_COLUMNS = "x y z l w h yaw name"
+# Some tools leave their angles unwrapped, but none by two turns.
+_MAX_YAW = 4 * np.pi
 
 
 def class_key(name: str) -> str:
@@ -81,22 +83,26 @@ class Labels:
         return Labels(list(compress(self.names, keep)), self.boxes[keep], self.scores[keep], view)
 
 
+def is_kitti_line(words: Sequence[str]) -> bool:
+    """Whether a line, even a faulty one, is nearer in length to KITTI's than to the other kind."""
+    return len(words) > (len(_KITTI_COLUMNS.split()) + len(_LIDAR_COLUMNS.split())) / 2
+
+
 def parse_labels(lines: Iterable[Line], camera: bool, scored: bool = False) -> Labels:
     """KITTI's lines if `camera`, else LiDAR-frame ones. `scored` lines must end in a score."""
     columns = (_KITTI_COLUMNS if camera else _LIDAR_COLUMNS).split()
+    expected = columns + ["score"] * scored
     names, rows = [], []
     for place, words in lines:
-        if len(words) not in (len(columns) + scored, len(columns) + 1):
-            expected = " ".join(columns + ["score"] * scored)
+        try:
+            name, row = _parse_line(words, columns, scored)
+        except ValueError as fault:
             raise PointPillarsError(
-                f"{place} has {len(words)} values where {len(columns) + scored} are expected, "
-                f"with spaces between them: {expected}"
-            )
-        names.append(words.pop(columns.index("name")))
-        rows.append([*numbers(words, place), np.nan][: len(columns)])
-        # KITTI writes -1 for the sizes that a line does not have.
-        if not camera and min(rows[-1][3:6]) <= 0:
-            raise PointPillarsError(f"{place}: length, width and height must be above 0")
+                f"{place}: {fault}. A line is {len(expected)} values with spaces between them: "
+                + " ".join(expected)
+            ) from None
+        names.append(name)
+        rows.append(row)
     table = np.reshape(rows, (-1, len(columns)))
     if not camera:
         return Labels(names, np.c_[table[:, :6], wrap_angle(table[:, 6])], table[:, 7])
@@ -104,6 +110,22 @@ def parse_labels(lines: Iterable[Line], camera: bool, scored: bool = False) -> L
     centres = table[:, 10:13] @ KITTI_AXES + height[:, None] * (0, 0, 0.5)
     boxes = np.c_[centres, length, width, height, wrap_angle(-table[:, 13] - np.pi / 2)]
     return Labels(names, boxes, table[:, 14], View(table[:, :7]))
+
+
+def _parse_line(words: list[str], columns: list[str], scored: bool) -> tuple[str, list[float]]:
+    """The class, and the other columns followed by the score."""
+    if len(words) not in (len(columns) + scored, len(columns) + 1):
+        raise ValueError(f"there are {len(words)} values" if words[1:] else "there is one value")
+    fields = dict(zip([*columns, "score"], words, strict=False))
+    name = fields.pop("name")
+    row = {column: number(word) for column, word in fields.items()}
+    # KITTI writes -1 for the sizes of a DontCare region, and of a 2D detector's results.
+    if not scored and class_key(name) != DONT_CARE and min(row["l"], row["w"], row["h"]) <= 0:
+        raise ValueError("l, w and h must be above 0")
+    if abs(row.get("yaw", 0)) > _MAX_YAW:
+        raise ValueError(f"yaw is in radians, and {fields['yaw']} looks like degrees")
+    row.setdefault("score", np.nan)
+    return name, list(row.values())
 
 
 def as_labels(found: Detections, calibration: Calibration | None) -> Labels:

@@ -1,7 +1,8 @@
 """Lines of words and numbers, which is what label, calibration and split files hold."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pointpillars_trt.errors import PointPillarsError
@@ -18,19 +19,15 @@ def read_lines(path: Path) -> Iterator[Line]:
         raise PointPillarsError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise PointPillarsError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    for number, line in enumerate(text.splitlines(), 1):
+    for count, line in enumerate(text.splitlines(), 1):
         words = line.split()
         if words and not words[0].startswith("#"):
-            yield f"{path}, line {number}", words
+            yield f"{path}, line {count}", words
 
 
-def numbers(words: Sequence[str], place: str) -> list[float]:
-    values = []
-    for word in words:
-        try:
-            values.append(float(word))
-        except ValueError:
-            raise PointPillarsError(f"{place}: {word!r} is not a number such as -1.5") from None
-        if not math.isfinite(values[-1]):
-            raise PointPillarsError(f"{place}: {word!r} is not a finite number")
-    return values
+def number(word: str) -> float:
+    """Raises a ValueError that the caller can put after the word's place."""
+    with suppress(ValueError):
+        if math.isfinite(value := float(word)):
+            return value
+    raise ValueError(f"{word!r} is not a number such as -1.5")

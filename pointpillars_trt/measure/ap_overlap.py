@@ -65,12 +65,12 @@ def _box_ious(first: Array, second: Array) -> dict[str, Array]:
 
 @njit(cache=True, nogil=True)
 def _shared_floors(first: Array, second: Array) -> Array:
-    """[A, B] square metres. DontCare regions and 2D results have a length of -1, and no floor."""
+    """[A, B] square metres. DontCare regions and 2D results have sizes of -1, and no floor."""
     shared = np.zeros((len(first), len(second)))
     for row, a in enumerate(first):
         floor = footprint(a[0], a[1], a[3], a[4], a[6])
         for column, b in enumerate(second):
-            if a[3] > 0 and b[3] > 0:
+            if min(a[3], a[4], b[3], b[4]) > 0:
                 shared[row, column] = shared_area(floor, footprint(b[0], b[1], b[3], b[4], b[6]))
     return shared
 

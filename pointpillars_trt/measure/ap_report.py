@@ -71,6 +71,15 @@ class Report:
         curve = self.classes[name].curves[metric].get("moderate" if self.camera else "all")
         return None if curve is None else curve.r40
 
+    @property
+    def caveat(self) -> str | None:
+        counts = [count for entry in self.classes.values() for count in entry.objects.values()]
+        if self.camera and any(0 < count <= RECALL_STEPS for count in counts):
+            return (
+                f"KITTI's recall and AP read low where there are {RECALL_STEPS} objects or fewer."
+            )
+        return None
+
     def to_json(self) -> dict[str, Any]:
         classes = {
             name: {
@@ -89,9 +98,8 @@ class Report:
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         yield f"Average precision (%) on {self.frames:,} frame{'s' * (self.frames != 1)}"
         yield self._ap_table()
-        counts = [count for entry in self.classes.values() for count in entry.objects.values()]
-        if self.camera and any(0 < count <= RECALL_STEPS for count in counts):
-            yield f"KITTI's AP reads low where there are {RECALL_STEPS} objects or fewer."
+        if self.caveat:
+            yield self.caveat
         yield f"\nBoxes that score {self.score:g} or more"
         yield self._tally_table()
 

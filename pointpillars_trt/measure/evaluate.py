@@ -15,7 +15,7 @@ from pointpillars_trt.io.labels import DONT_CARE, NO_ALPHA, Labels, as_labels, c
 from pointpillars_trt.measure.ap import Contest, devkit_cuts, exact_cuts, precision_curves
 from pointpillars_trt.measure.ap_overlap import Overlaps, find_overlaps
 from pointpillars_trt.measure.ap_report import ClassReport, Curve, Report, Tally
-from pointpillars_trt.records import Detections
+from pointpillars_trt.records import Array, Detections
 
 # AP needs the uncertain boxes too. Published KITTI figures keep those that score this or more.
 AP_SCORE = 0.1
@@ -52,7 +52,7 @@ VEHICLE, SMALL = Thresholds(0.7, 0.5), Thresholds(0.5, 0.25)
 # Longer than a bicycle and shorter than a car (m), so that own classes follow KITTI's thresholds.
 VEHICLE_LENGTH = 2.5
 
-# A box that is nearer to this than to sideways or backwards faces the right way.
+# Within this, a box faces the object's way more than it faces sideways.
 HEADING_TOLERANCE = math.radians(45)
 
 
@@ -129,7 +129,9 @@ def _judge_class(overlaps: Overlaps, name: str, score: float, iou: float | None)
             cuts = devkit_cuts if camera else exact_cuts
             precision = precision_curves(contest, cuts, np.array(list(credit.values())))
             for key, curve in zip(credit, precision, strict=True):
-                curves.setdefault(key, {}).update({level: Curve(curve)} if objects[level] else {})
+                by_level = curves.setdefault(key, {})
+                if objects[level]:
+                    by_level[level] = Curve(curve)
     return ClassReport(iou, objects, curves, _tally(overlaps, name, thresholds.tally, score))
 
 
@@ -167,7 +169,7 @@ def _contest(
     return Contest(*pairs, results.scores, wanted, entered & ~too_small, excused)
 
 
-def _orientation_credit(overlaps: Overlaps, contest: Contest) -> dict[str, np.ndarray]:
+def _orientation_credit(overlaps: Overlaps, contest: Contest) -> dict[str, Array]:
     labelled, found = overlaps.labels.view, overlaps.results.view
     if labelled is None or found is None or (found.alpha == NO_ALPHA).any():
         return {}

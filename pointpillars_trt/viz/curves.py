@@ -51,5 +51,7 @@ def plot_curves(report: Report, path: Path) -> None:
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)
             axes.legend(title="R40 (objects)", fontsize="small", title_fontsize="small")
+    if report.caveat:
+        figure.supxlabel(report.caveat, fontsize="medium", color="0.35")
     with atomic_path(path) as scratch:
         figure.savefig(scratch)

@@ -1,0 +1,98 @@
+import json
+
+import pytest
+
+from pointpillars_trt import Detector
+from pointpillars_trt.io.kitti import KittiFolder
+from pointpillars_trt.io.labels import result_text
+from tests.labelled import kitti_line, write_frames, write_kitti
+from tests.tiny import random_scan
+
+
+@pytest.fixture
+def two_frames(tmp_path):
+    """Both have a car, and only the first has a result file."""
+    write_frames(tmp_path / "label_2", [[kitti_line()]] * 2)
+    return tmp_path, "--results", write_frames(tmp_path / "out", [[kitti_line(score=0.4)]])
+
+
+def tally(outcome, name="Car"):
+    return json.loads(outcome.out)["classes"][name]["tally"]
+
+
+@pytest.mark.parametrize("camera", [True, False])
+def test_a_model_finds_all_of_its_own_boxes_as_do_its_result_files(
+    cli, tmp_path, tiny_folder, camera
+):
+    seed_label = kitti_line() if camera else "0 0 0 1 1 1 0 Car"
+    scans = [random_scan(seed=seed) for seed in range(3)]
+    folder = KittiFolder(write_kitti(tmp_path, [[seed_label]] * 3, scans))
+    detector = Detector(tiny_folder, "onnxruntime", score=0.1)
+    boxes = [
+        result_text(detector(folder.points(frame)), folder.calibration(frame)).splitlines()
+        for frame in folder.frames
+    ]
+    write_frames(tmp_path / "label_2", boxes)
+    ran = cli("eval", tmp_path, "--model", tiny_folder, "--backend", "onnxruntime", "--json")
+    read = cli("eval", tmp_path, "--results", tmp_path / "label_2", "--json")
+    assert (ran.code, read.code) == (0, 0)
+    classes = json.loads(ran.out)["classes"]
+    assert classes == json.loads(read.out)["classes"]
+    assert classes["Car"]["ap"]["3d"]["hard" if camera else "all"]["precision"][0] == 1
+    assert [entry["tally"]["false"] for entry in classes.values()] == [0, 0]
+
+
+def test_the_table_gives_the_devkits_figures_for_a_trained_peer(cli, data):
+    outcome = cli("eval", data / "val", "--results", data / "val" / "peer_results")
+    words = " ".join(outcome.out.split())
+    assert "Car objects 53 236 328" in words
+    assert "3D 94.88 89.01 80.30 88.95 87.35 78.04" in words
+    assert "AOS 99.98 96.55" in words
+    assert "read low" in words
+
+
+def test_frames_without_results_are_left_out_unless_a_split_lists_them(cli, two_frames, tmp_path):
+    alone = cli("eval", *two_frames, "--json")
+    assert "1 of 2 frames have no result file" in alone.err
+    assert tally(alone)["labelled"] == 1
+    (tmp_path / "val.txt").write_text("000000\n000001\n")
+    listed = cli("eval", *two_frames, "--json", "--split", tmp_path / "val.txt")
+    assert "count as having no boxes" in listed.err
+    assert (tally(listed)["labelled"], tally(listed)["found"]) == (2, 1)
+
+
+def test_score_drops_weaker_results(cli, two_frames):
+    assert tally(cli("eval", *two_frames, "--json", "--score", 0.5))["found"] == 0
+
+
+def test_class_names_stay_text_in_the_table_and_the_plot(cli, tmp_path):
+    pytest.importorskip("matplotlib")
+    name = r"[bold]$\crate$"
+    labels = write_frames(tmp_path / "labels", [[f"0 0 0 1 1 1 0 {name} 0.9"]])
+    outcome = cli("eval", tmp_path, "--results", labels, "--plot", tmp_path / "curves.svg")
+    assert outcome.code == 0
+    assert name in outcome.out
+    picture = (tmp_path / "curves.svg").read_text()
+    assert f"{name}, BEV at IoU 0.5" in picture
+    assert "all: 100.0 (1)" in picture
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["nowhere"], "is not a folder"),
+        (["out"], "holds none of label_2/"),
+        (["."], "has no calib/"),
+        ([".", "--results", "."], "no result file such as 000000.txt"),
+        ([".", "--results", "label_2"], "rotation_y score"),
+        ([".", "--results", "out", "--model", "lite"], "runs no model"),
+        ([".", "--results", "out", "--iou", "70"], "between 0 and 1"),
+        ([".", "--results", "out", "--plot", "curves.doc"], "end the name in .png"),
+        ([".", "--results", "out", "--split", "none.txt"], "cannot read none.txt"),
+    ],
+)
+def test_bad_input_exits_with_2_and_names_the_cause(cli, two_frames, monkeypatch, args, cause):
+    monkeypatch.chdir(two_frames[0])
+    outcome = cli("eval", *args)
+    assert (outcome.code, outcome.out) == (2, "")
+    assert cause in outcome.err
