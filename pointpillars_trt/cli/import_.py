@@ -77,7 +77,7 @@ def command(
     require_vacant(out)
     given = {key: value for key, value in options.items() if value is not None}
     imported = import_model(sources, config, family, given)
-    _, found = trial.run(imported.model, trial.sample_for(imported.model))
+    found = trial.detect_sample(imported.model)
     save_model(imported.model, out)
     counts = ", ".join(f"{count} {label}" for label, count in Counter(found.labels).items())
     print(summarise(imported))

@@ -1,5 +1,6 @@
 """Other exporters' ONNX graphs: what their inputs and outputs mean. The graphs run unchanged."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import onnx
 from pointpillars_trt.convert.families import MMDET3D, OPENPCDET, SECOND, ZHULF, Family, unsupported
 from pointpillars_trt.convert.settings import Settings, Values, model_config, point_columns
 from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.files import validate
+from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.model.graph import Tensor, attribute, constants_of, inputs_of, outputs_of
 
@@ -22,6 +25,9 @@ EIGHT_INPUTS = {
     "y_sub_shaped": "centre_y",
     "mask": "mask",
 }
+
+# The metadata entry of an exported rpn.onnx that holds its model.yaml.
+CONFIG_KEY = "pointpillars_trt.config"
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,12 @@ class Pair:
     @property
     def heads_channels_first(self) -> bool:
         return len({head.shape[2:] for head in outputs_of(self.rpn)}) == 1
+
+    def exported_config(self) -> ModelConfig | None:
+        """The description that `export` leaves in a pair."""
+        texts = (entry.value for entry in self.rpn.metadata_props if entry.key == CONFIG_KEY)
+        text = next(texts, None)
+        return None if text is None else validate(ModelConfig, json.loads(text), "rpn.onnx")
 
     def likely_family(self) -> Family:
         """Two families have nine features, and two put their heads' channels first."""

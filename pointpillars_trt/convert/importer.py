@@ -25,13 +25,13 @@ from pointpillars_trt.model.graph import outputs_of, read_graph
 
 @dataclass(frozen=True)
 class Imported:
-    """`stated` names the settings that a file or an option gave. The others were assumed."""
+    """`assumed` names the settings, and perhaps "family", that no file or option gave."""
 
     model: Model
     source: str  # in words
-    family: Family
-    settings: Settings
-    stated: frozenset[str]
+    family: str
+    assumed: frozenset[str] = frozenset()
+    coordinates: str | None = None  # as in Settings; None when the graph decorates the points
 
 
 def import_model(
@@ -100,9 +100,9 @@ def _from_checkpoint(
             )
     channels = {name: head.channels for name, head in layers.heads_of(state, family).items()}
     settings = gather(family, channels, configured, options)
-    stated = frozenset({"family", *configured, *options})
     model = layers.model_of(state, family, settings)
-    return Imported(model, "a checkpoint", family, settings, stated)
+    assumed = _unstated(configured, options)
+    return Imported(model, "a checkpoint", family.name, assumed, settings.coordinates)
 
 
 def _from_graphs(
@@ -113,8 +113,19 @@ def _from_graphs(
         pair, source = split_at_scatter(*graphs), "one ONNX graph, split at its scatter plugin"
     else:
         pair, source = Pair(*graphs), "an ONNX pair"
+    if config := pair.exported_config():
+        if named or options:
+            raise PointPillarsError(
+                "`export` wrote this pair, with all its settings; import it without options"
+            )
+        return Imported(Model(config, pair.pfe, pair.rpn), source, "pointpillars_trt")
     family = named or pair.likely_family()
     fixed = pair.capacities()
     settings = gather(family, pair.head_channels(family), configured, fixed, options)
-    stated = frozenset({"strides", *(["family"] if named else []), *configured, *fixed, *options})
-    return Imported(pair.model(family, settings), source, family, settings, stated)
+    assumed = _unstated(configured, fixed, options) - {"strides"} | (set() if named else {"family"})
+    coordinates = None if pair.eight_inputs else settings.coordinates
+    return Imported(pair.model(family, settings), source, family.name, assumed, coordinates)
+
+
+def _unstated(*stated: Values) -> frozenset[str]:
+    return frozenset(Settings.model_fields).difference(*stated)

@@ -2,45 +2,48 @@
 
 from collections.abc import Iterable, Iterator
 
+from pointpillars_trt.convert.families import SECOND
 from pointpillars_trt.convert.importer import Imported
 
 
 def summarise(imported: Imported) -> str:
     """An assumed line ends with the option that sets it."""
     recognised, assumed = [], []
-    for key, label, value, option in _facts(imported):
+    for label, value, setting, option in _facts(imported):
         line = f"  {label:<16}{value}"
-        if option is None or key in imported.stated:
-            recognised.append(line)
-        else:
+        if setting in imported.assumed:
             assumed.append(f"{line}  ({option})")
-    title = f"Assumed, as in {imported.family.name} on KITTI; boxes are wrong if training differed:"
+        else:
+            recognised.append(line)
+    title = f"Assumed, as {imported.family} trains on KITTI. If yours differed, boxes are wrong:"
     return "\n".join(["Recognised:", *recognised, *([title, *assumed] if assumed else [])])
 
 
-def _facts(imported: Imported) -> Iterator[tuple[str, str, str, str | None]]:
-    model, settings = imported.model, imported.settings
-    config, grid, encoder = model.config, model.config.grid, model.config.encoder
+def _facts(imported: Imported) -> Iterator[tuple[str, str, str, str]]:
+    model, config = imported.model, imported.model.config
+    grid, encoder = config.grid, config.encoder
     layers = sum(node.op_type in ("Conv", "ConvTranspose") for node in model.rpn.graph.node)
-    yield "", "source", imported.source, None
-    yield "family", "family", imported.family.name, "--family"
-    yield "", "encoder", f"{encoder.layout}, {model.channels} channels", None
-    yield "", "point", ", ".join(encoder.features[: encoder.point_columns]), None
-    yield "", "backbone", f"{layers} convolutions, {config.anchors.per_cell} anchors a cell", None
-    yield "strides", "head stride", str(config.head.stride), "--strides"
-    yield "classes", "classes", ", ".join(config.classes), "--classes"
-    yield "range", "range", f"{_numbers(grid.range)} m", "--range"
     cells = f"{grid.shape[1]} x {grid.shape[0]} cells"
-    yield "pillar_size", "pillar size", f"{_numbers(grid.pillar_size)} m, {cells}", "--pillar-size"
-    yield "max_pillars", "pillars", f"at most {grid.max_pillars}", "--max-pillars"
-    yield "max_points", "points", f"at most {grid.max_points} a pillar", "--max-points"
-    yield "anchors", "anchors", "  ".join(map(_numbers, settings.anchors or ())), "--anchor"
-    yield "max_reflectance", "reflectance", f"0 to {encoder.max_reflectance:g}", "--max-reflectance"
-    yield "coordinates", "coordinates", settings.coordinates, "--coordinates"
+    anchors = (_numbers([*s.size, s.z - s.size[2] / 2]) for s in config.anchors.shapes)
+    yield "source", imported.source, "", ""
+    yield "family", imported.family, "family", "--family"
+    yield "point", ", ".join(encoder.features[: encoder.point_columns]), "", ""
+    yield "encoder", f"{encoder.layout}, {model.channels} channels", "", ""
+    yield "backbone", f"{layers} convolutions, {config.anchors.per_cell} anchors a cell", "", ""
+    yield "head stride", str(config.head.stride), "strides", "--strides"
+    yield "classes", ", ".join(config.classes), "classes", "--classes"
+    yield "range", f"{_numbers(grid.range)} m", "range", "--range"
+    yield "pillar size", f"{_numbers(grid.pillar_size)} m, {cells}", "pillar_size", "--pillar-size"
+    yield "pillars", f"at most {grid.max_pillars}", "max_pillars", "--max-pillars"
+    yield "points", f"at most {grid.max_points} a pillar", "max_points", "--max-points"
+    yield "anchors", "  ".join(anchors), "anchors", "--anchor"
+    yield "reflectance", f"0 to {encoder.max_reflectance:g}", "max_reflectance", "--max-reflectance"
+    if coordinates := imported.coordinates:
+        yield "coordinates", coordinates, "coordinates", "--coordinates"
     if encoder.first_centre:
-        yield "", "pillar centres", f"the first at {_numbers(encoder.first_centre)}", None
-    elif encoder.layout == "padded" and imported.family.name == "second":
-        yield "", "pillar centres", "the true ones, as in training", "--autoware-offsets"
+        yield "pillar centres", f"the first at {_numbers(encoder.first_centre)}", "", ""
+    elif imported.family == SECOND.name:
+        yield "pillar centres", "the true ones", "centre_shift", "--autoware-offsets"
 
 
 def _numbers(values: Iterable[float]) -> str:

@@ -12,15 +12,22 @@ from pointpillars_trt.pipeline.base import Options
 from pointpillars_trt.records import Array, Detections
 
 
-def sample_for(model: Model) -> Array:
-    """The synthetic sample, on the model's reflectance scale, with zeros for further columns."""
+def detect_sample(model: Model) -> Detections:
+    return _run(model)[1]
+
+
+def difference(model: Model, converted: Model) -> float:
+    """The largest between their heads, when both keep as many pillars as `converted` can."""
+    capacity = {"max_pillars": converted.config.grid.max_pillars}
+    config = model.config.model_copy(update={"grid": model.config.grid.model_copy(update=capacity)})
+    return float(np.abs(_run(Model(config, model.pfe, model.rpn))[0] - _run(converted)[0]).max())
+
+
+def _run(model: Model) -> tuple[Array, Detections]:
+    """The head and the boxes of the synthetic sample, from ONNX Runtime on the CPU."""
     encoder = model.config.encoder
     points = read_points(SAMPLE) * np.array([1, 1, 1, encoder.max_reflectance], np.float32)
-    return np.pad(points, ((0, 0), (0, encoder.point_columns - 4)))
-
-
-def run(model: Model, points: Array) -> tuple[Array, Detections]:
-    """The head, and the boxes, from ONNX Runtime on the CPU."""
+    points = np.pad(points, ((0, 0), (0, encoder.point_columns - 4)))
     pipeline = open_pipeline(model, "onnxruntime", "fp32", Options())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ScanWarning)  # the sample need not suit the model's range
