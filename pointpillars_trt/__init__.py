@@ -5,7 +5,16 @@ The names in `__all__` are the public interface. Every submodule is internal and
 
 from pointpillars_trt.detector import Detector
 from pointpillars_trt.errors import PointPillarsError, ScanWarning
-from pointpillars_trt.io.scans import read_points
+from pointpillars_trt.io.scans import read_points, read_recording
 from pointpillars_trt.records import Detections
+from pointpillars_trt.sensor.settings import Sensor
 
-__all__ = ["Detections", "Detector", "PointPillarsError", "ScanWarning", "read_points"]
+__all__ = [
+    "Detections",
+    "Detector",
+    "PointPillarsError",
+    "ScanWarning",
+    "Sensor",
+    "read_points",
+    "read_recording",
+]

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, overload
 
+from pointpillars_trt.files import read_settings
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.backends import open_pipeline
 from pointpillars_trt.pipeline.base import Options
 from pointpillars_trt.records import Detections
+from pointpillars_trt.sensor.rig import Rig
+from pointpillars_trt.sensor.settings import Sensor
 
 
 class Detector:
@@ -17,10 +20,13 @@ class Detector:
     backend: "auto" takes the fastest that works. One asked for by name never falls back.
     precision: "fp32", "fp16" or "int8". None is FP16 on TensorRT and FP32 elsewhere.
     score: the lowest score to report. None is the model's own, 0.3 for the bundled ones.
+    sensor: a `Sensor`, or its YAML file, for scans that are not in KITTI's frame and units.
+    surround: cover all 360 degrees with a model that looks forward, at four times the cost.
     timed: fill in `Detections.timings_ms`.
     threads: how many CPU threads ONNX Runtime may use. gpu: which GPU to use.
     engines: a folder of engines from `pointpillars build`, in place of the cached ones.
 
+    The first scan gives a ScanWarning if it does not look like the model's training data.
     Threads may share a detector, and take turns.
     """
 
@@ -31,14 +37,18 @@ class Detector:
         precision: str | None = None,
         *,
         score: float | None = None,
+        sensor: Sensor | str | Path | None = None,
+        surround: bool = False,
         timed: bool = False,
         threads: int | None = None,
         gpu: int = 0,
         engines: str | Path | None = None,
     ) -> None:
+        if isinstance(sensor, str | Path):
+            sensor = read_settings(Sensor, Path(sensor))
         options = Options(score, threads, gpu, None if engines is None else Path(engines))
         self._pipeline = open_pipeline(load_model(model), backend, precision, options)
-        self._timed = timed
+        self._rig = Rig(self._pipeline, sensor, surround, timed)
 
     @property
     def backend(self) -> str:
@@ -70,9 +80,9 @@ class Detector:
         reads float32 arrays that are already on the GPU, in place.
         """
         if isinstance(points, list | tuple):
-            return self._pipeline.detect(points, self._timed)
-        return self._pipeline.detect((points,), self._timed)[0]
+            return self._rig.detect(points)
+        return self._rig.detect((points,))[0]
 
     def stream(self, scans: Iterable[Any]) -> Iterator[Detections]:
         """Detect in each scan, in order. On a GPU, reading, upload and compute overlap."""
-        return self._pipeline.stream(scans, self._timed)
+        return self._rig.stream(scans)

@@ -1,46 +1,133 @@
 """`pointpillars infer`."""
 
-import json
-import warnings
+from contextlib import ExitStack, closing
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.table import Table
+from typer import Option
 
-from pointpillars_trt.cli import common
-from pointpillars_trt.detector import Detector
-from pointpillars_trt.io.results import frame_record
-from pointpillars_trt.io.scans import SAMPLE, iter_scans
+from pointpillars_trt.cli import common, outputs
+from pointpillars_trt.cli.sequence import detect_each
+from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.files import read_settings, validate
+from pointpillars_trt.io.scans import SAMPLE, iter_scans, scan_files
+from pointpillars_trt.model.folder import load_model
+from pointpillars_trt.pipeline.backends import open_pipeline
+from pointpillars_trt.pipeline.base import Options
+from pointpillars_trt.sensor.rig import Rig
+from pointpillars_trt.sensor.settings import Sensor
+from pointpillars_trt.viz import pictures, viewer
+
+
+class DumpFormat(str, Enum):
+    npy = "npy"
+    bin = "bin"
+    txt = "txt"
 
 
 def command(
-    scans: Annotated[list[Path] | None, typer.Argument(help="Default: a synthetic sample.")] = None,
-    bins: Annotated[list[Path] | None, typer.Option("--bin", help="A scan, as an option.")] = None,
+    scans: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Files, folders or ROS recordings. Default: a synthetic sample."),
+    ] = None,
+    bins: Annotated[list[Path] | None, Option("--bin", help="A scan, as an option.")] = None,
     model: common.ModelOption = "standard",
     backend: common.BackendOption = "auto",
     precision: common.PrecisionOption = None,
     score: common.ScoreOption = None,
     engines: common.EnginesOption = None,
+    columns: Annotated[int | None, Option(help="Floats a point, in a .bin file.")] = None,
+    fields: Annotated[str | None, Option(metavar="X,Y,Z,R", help="The fields to read.")] = None,
+    topic: Annotated[
+        str | None, Option(help="The PointCloud2 topic, if there are several.")
+    ] = None,
+    height: Annotated[float | None, Option(help="Of the origin above the ground (m).")] = None,
+    roll: Annotated[float | None, Option(help="In degrees. 180 is upside down.")] = None,
+    pitch: Annotated[float | None, Option(help="In degrees. Positive looks down.")] = None,
+    yaw: Annotated[float | None, Option(help="In degrees. -90 if y points forward.")] = None,
+    units: Annotated[str | None, Option(help="Of the coordinates: m, cm, mm or ft.")] = None,
+    origin: Annotated[
+        tuple[float, float, float] | None,
+        Option(metavar="X Y Z", help="Where the sensor is, in a scan with map coordinates."),
+    ] = None,
+    reflectance_max: Annotated[
+        float | None, Option(help="The top of the reflectance scale. Default: guessed.")
+    ] = None,
+    sensor: Annotated[Path | None, Option(metavar="YAML", help="Saved sensor options.")] = None,
+    save_sensor: Annotated[Path | None, Option(metavar="YAML", help="Save them.")] = None,
+    surround: Annotated[bool, Option("--surround", help="Cover all 360 degrees.")] = False,
     as_json: common.JsonOption = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    labels: Annotated[Path | None, Option(metavar="DIR", help="Write KITTI label files.")] = None,
+    calib: Annotated[
+        Path | None, Option(metavar="FILE|DIR", help="For --labels. Default: the scans' calib/.")
+    ] = None,
+    plot: Annotated[Path | None, Option(metavar="PNG|GIF", help="Draw from above.")] = None,
+    view: Annotated[bool, Option("--view", help="Open Rerun; `--view OUT.rrd` saves.")] = False,
+    dump: Annotated[Path | None, Option(metavar="DIR", help="Save each stage's tensors.")] = None,
+    dump_format: DumpFormat = DumpFormat.npy,
+    dump_trim: Annotated[bool, Option("--dump-trim", help="Leave padding out of dumps.")] = False,
 ) -> None:
     """Print the boxes in each scan, and the time of each stage."""
+    if as_json and as_csv:
+        raise PointPillarsError("choose one of --json and --csv")
     paths = [*(scans or []), *(bins or [])]
-    if not paths:
-        common.err.print("No scan given: using the sample, a synthetic street.")
-    detector = Detector(model, backend, precision, score=score, timed=True, engines=engines)
-    for index, scan in enumerate(iter_scans(paths or [SAMPLE])):
-        if not index:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                detector(scan.points)
-        found = detector(scan.points)
-        record = frame_record(scan.frame, detector.backend, detector.precision, found)
-        if as_json:
-            print(json.dumps(record))
-            continue
-        table = Table("label", "score", "x", "y", "z", "length", "width", "height", "yaw", box=None)
-        for label, value, box in zip(found.labels, found.scores, found.boxes, strict=True):
-            table.add_row(label, *(f"{number:.2f}" for number in (value, *box)))
-        common.out.print(f"{scan.frame}: {detector.backend} {detector.precision}", table)
-        common.out.print(*(f"{stage} {ms:.2f} ms" for stage, ms in record["timings_ms"].items()))
+    # An option cannot have an optional value, so the file after --view arrives among the scans.
+    recording = next((path for path in paths if view and path.suffix.lower() == ".rrd"), None)
+    files = scan_files(path for path in paths if path is not recording) or [SAMPLE]
+    if labels or dump:
+        outputs.require_distinct_names(files)
+    flags = {"height": height, "roll": roll, "pitch": pitch, "yaw": yaw, "units": units}
+    settings = _sensor(sensor, {**flags, "origin": origin, "reflectance_max": reflectance_max})
+    if save_sensor:
+        settings.save(save_sensor)
+    loaded, options = load_model(model), Options(score, engines=engines)
+    classes, needed = loaded.config.classes, loaded.config.encoder.point_columns
+
+    failures = []
+
+    def skip(error: PointPillarsError) -> None:
+        common.err.print(f"error: {error}")
+        failures.append(str(error))
+
+    if files == [SAMPLE]:
+        common.err.print("No scan was given. This is the sample, a synthetic street.")
+    frames = iter_scans(
+        files,
+        columns=needed if columns is None and needed > 4 else columns,
+        fields=fields.split(",") if fields else None,
+        topic=topic,
+        on_error=skip,
+    )
+    with ExitStack() as stack:
+        sinks = [outputs.label_files(labels, calib)] if labels else []
+        if plot:
+            unit = settings.units or "m"
+            sinks.append(outputs.pictured(stack.enter_context(pictures.plot(plot, classes, unit))))
+        if view:
+            sinks.append(outputs.pictured(stack.enter_context(viewer.view(recording, classes))))
+        # Bad input is reported before the wait for an engine.
+        if first := next(frames, None):
+            pipeline = open_pipeline(loaded, backend, precision, options)
+            rig = Rig(pipeline, settings, surround, timed=True, check=False)
+            if dump:
+                sinks.append(outputs.dumps(rig, dump, dump_format.value, dump_trim))
+            sinks.append(
+                outputs.printed(pipeline, as_json, as_csv)
+            )  # last: a printed frame is done
+            for scan, found in stack.enter_context(closing(detect_each(rig, first, frames))):
+                for sink in sinks:
+                    sink(scan, found)
+    if failures:
+        if len(files) > 1:
+            common.err.print(f"error: {len(failures):,} of {len(files):,} files could not be read")
+        raise typer.Exit(2)
+
+
+def _sensor(saved: Path | None, flags: dict[str, object]) -> Sensor:
+    """Flags take the place of the file's values."""
+    values = read_settings(Sensor, saved).model_dump() if saved else {}
+    values |= {name: value for name, value in flags.items() if value is not None}
+    return validate(Sensor, values, "the sensor options")

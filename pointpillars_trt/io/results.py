@@ -1,20 +1,72 @@
-"""Detections as JSON."""
+"""One frame's detections as JSON, CSV or a table. Each is whole lines, to be written at once."""
 
+import csv
+from io import StringIO
 from typing import Any
 
 from pointpillars_trt.records import Detections
 
+_COLUMNS = ("label", "score", "x", "y", "z", "length", "width", "height", "yaw")
+CSV_HEADER = ",".join(("frame", "timestamp", *_COLUMNS)) + "\n"
 
-def frame_record(frame: str, backend: str, precision: str, found: Detections) -> dict[str, Any]:
+
+def frame_record(
+    frame: str, backend: str, precision: str, found: Detections, timestamp: float | None = None
+) -> dict[str, Any]:
     """One line of `infer --json`."""
-    boxes, scores = found.boxes.astype(float).round(4), found.scores.astype(float).round(4)
     return {
         "frame": frame,
+        **({} if timestamp is None else {"timestamp": timestamp}),
         "backend": backend,
         "precision": precision,
         "detections": [
             {"label": label, "score": score, "center": box[:3], "size": box[3:6], "yaw": box[6]}
-            for label, score, box in zip(found.labels, scores.tolist(), boxes.tolist(), strict=True)
+            for label, score, box in _rounded(found)
         ],
         "timings_ms": {stage: round(ms, 4) for stage, ms in (found.timings_ms or {}).items()},
     }
+
+
+def csv_rows(frame: str, found: Detections, timestamp: float | None = None) -> str:
+    """A row a box, under CSV_HEADER."""
+    text = StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        (_inert(frame), timestamp, _inert(label), score, *box)
+        for label, score, box in _rounded(found)
+    )
+    return text.getvalue()
+
+
+def table(frame: str, engine: str, found: Detections, timestamp: float | None = None) -> str:
+    """The boxes, then the time of each stage. `engine` says what ran them."""
+    when = "" if timestamp is None else f" at {timestamp:.3f} s"
+    blocks = [f"{frame}{when}: {len(found)} object{'s' * (len(found) != 1)}\n"]
+    if len(found):
+        rows = [
+            [label, *(f"{value:.2f}" for value in (score, *box))]
+            for label, score, box in _rounded(found)
+        ]
+        blocks.append(_aligned([list(_COLUMNS), *rows]))
+    if timings := found.timings_ms:
+        times = [f"{ms:.3f}" if ms < 10 else f"{ms:.1f}" for ms in timings.values()]
+        blocks.append(f"{engine}\n{_aligned([['stage', *timings], ['ms', *times]])}")
+    return "\n".join(blocks) + "\n"
+
+
+def _rounded(found: Detections) -> list[tuple[str, float, list[float]]]:
+    boxes, scores = found.boxes.astype(float).round(4), found.scores.astype(float).round(4)
+    return list(zip(found.labels, scores.tolist(), boxes.tolist(), strict=True))
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    """Names to the left and numbers to the right. No column is cut to fit a terminal."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "".join(
+        "  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]) + "\n"
+        for name, *cells in rows
+    )
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

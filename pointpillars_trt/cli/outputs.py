@@ -1,0 +1,114 @@
+"""Where `infer` sends each frame: stdout, label files, dumps and pictures."""
+
+import json
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from pointpillars_trt.errors import PointPillarsError, ScanWarning
+from pointpillars_trt.files import write_atomic
+from pointpillars_trt.io import results
+from pointpillars_trt.io.calibration import Calibration, read_calibration
+from pointpillars_trt.io.kitti import KittiFolder
+from pointpillars_trt.io.labels import result_text
+from pointpillars_trt.io.scans import Scan, frame_name
+from pointpillars_trt.measure.dump import dump_stages
+from pointpillars_trt.pipeline.base import Pipeline
+from pointpillars_trt.records import Detections
+from pointpillars_trt.sensor.rig import Rig
+from pointpillars_trt.viz.frames import Frame, Show
+
+Output = Callable[[Scan, Detections], None]
+
+
+def printed(pipeline: Pipeline, as_json: bool, as_csv: bool) -> Output:
+    """A frame is one write and a flush, so a pipe sees it at once and Ctrl-C cannot split it."""
+    backend, precision = pipeline.backend, pipeline.precision
+    engine = f"Backend {backend}: {pipeline.library}, {precision}, on {pipeline.device}"
+    if as_csv:
+        print(engine, file=sys.stderr)
+        sys.stdout.write(results.CSV_HEADER)
+
+    def write(scan: Scan, found: Detections) -> None:
+        if as_json:
+            record = results.frame_record(scan.frame, backend, precision, found, scan.timestamp)
+            text = json.dumps(record) + "\n"
+        elif as_csv:
+            text = results.csv_rows(scan.frame, found, scan.timestamp)
+        else:
+            text = results.table(scan.frame, engine, found, scan.timestamp)
+        sys.stdout.write(text)
+        sys.stdout.flush()
+
+    return write
+
+
+def label_files(folder: Path, calib: Path | None) -> Output:
+    place = folder.resolve()
+    if place.name in ("label_2", "calib") or (
+        place.name == "labels" and (place.parent / "points").is_dir()
+    ):
+        raise PointPillarsError(f"{folder} looks like part of a data set; choose another folder")
+
+    def write(scan: Scan, found: Detections) -> None:
+        path = folder / f"{scan.frame}.txt"
+        inputs = (scan.path, *([calib, calib / path.name] if calib else []))
+        if path.resolve() in (source.resolve() for source in inputs):
+            raise PointPillarsError(f"--labels would replace {path}; choose another folder")
+        write_atomic(path, result_text(found, _calibration(scan, calib)))
+
+    return write
+
+
+def dumps(rig: Rig, folder: Path, kind: str, trim: bool) -> Output:
+    def write(scan: Scan, _: Detections) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ScanWarning)  # detection has given them already
+            dump_stages(rig.pipeline, rig.place(scan.points), folder / scan.frame, kind, trim)
+
+    return write
+
+
+def pictured(show: Show) -> Output:
+    def write(scan: Scan, found: Detections) -> None:
+        dataset = _dataset(scan)
+        truth = dataset.objects(scan.frame).boxes if dataset else None
+        show(Frame(scan.frame, scan.points, found, truth, scan.timestamp))
+
+    return write
+
+
+def require_distinct_names(files: Sequence[Path]) -> None:
+    """Outputs that are named for their frame would replace one another."""
+    [(name, count)] = Counter(frame_name(path) for path in files).most_common(1)
+    if count > 1:
+        raise PointPillarsError(
+            f"{count} scans are named {name}, and would be saved under one name; run them apart"
+        )
+
+
+def _calibration(scan: Scan, calib: Path | None) -> Calibration | None:
+    """None in a data set that is labelled in the LiDAR frame."""
+    if calib is None and (dataset := _dataset(scan)):
+        return dataset.calibration(scan.frame)
+    source = calib or scan.path.absolute().parent.parent / "calib"
+    if not source.exists() and calib is None:
+        raise PointPillarsError(f"--labels needs the calibration of {scan.path}; give --calib")
+    return read_calibration(source / f"{scan.frame}.txt" if source.is_dir() else source)
+
+
+def _dataset(scan: Scan) -> KittiFolder | None:
+    """The data set that holds this scan, if it has labels for it."""
+    dataset = _dataset_around(scan.path.absolute().parent)
+    return dataset if dataset and scan.frame in dataset.frames else None
+
+
+@lru_cache(maxsize=1)
+def _dataset_around(scans: Path) -> KittiFolder | None:
+    try:
+        return KittiFolder(scans.parent) if scans.name.startswith(("velodyne", "points")) else None
+    except PointPillarsError:  # it has no labels
+        return None

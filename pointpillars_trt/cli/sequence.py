@@ -1,0 +1,85 @@
+"""Runs scans through a detector for `infer`: reading ahead, warnings and the progress bar."""
+
+import re
+import sys
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from pointpillars_trt.cli.common import err
+from pointpillars_trt.errors import ScanWarning
+from pointpillars_trt.io.scans import Scan
+from pointpillars_trt.records import Array, Detections
+from pointpillars_trt.sensor.rig import Rig
+
+# The check of a scan costs many frames on a GPU. A few files may each be from another sensor, but
+# thousands are from one.
+_CHECK_FIRST, _CHECK_EVERY = 20, 200
+
+
+def detect_each(
+    rig: Rig, first: Scan, rest: Iterator[Scan]
+) -> Generator[tuple[Scan, Detections], None, None]:
+    """Each scan with its boxes. A kind of warning is given once, and names its first frame."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ScanWarning)
+        rig.detect([first.points])  # so that no timing includes loading kernels or warming up
+    pending: deque[Scan] = deque()
+    said: set[str] = set()
+
+    def feed() -> Iterator[Array]:
+        for scan in _read_ahead(first, rest):
+            pending.append(scan)
+            yield scan.points
+
+    with _progress(hidden=first.progress == 1) as bar:
+        task = bar.add_task("", total=1)
+        for index, (found, caught) in enumerate(_with_warnings(rig.stream(feed()))):
+            scan, notes = pending.popleft(), {}
+            if index < _CHECK_FIRST or index % _CHECK_EVERY == 0:
+                notes = rig.advise(scan.points).warnings(flags=True)
+            notes |= {re.sub(r"[\d,]+", "", message): message for message in caught}
+            for kind in [kind for kind in notes if kind not in said]:
+                warnings.warn(f"{scan.frame}: {notes[kind]}", ScanWarning, stacklevel=1)
+                said.add(kind)
+            yield scan, found
+            bar.update(task, completed=scan.progress, description=f"{index + 1:,} frames")
+
+
+def _read_ahead(first: Scan, rest: Iterator[Scan]) -> Iterator[Scan]:
+    """Read the next scan on another thread while the caller works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        scan: Scan | None = first
+        while scan is not None:
+            coming = reader.submit(next, rest, None)
+            yield scan
+            scan = coming.result()
+
+
+def _with_warnings(results: Iterable[Detections]) -> Iterator[tuple[Detections, list[str]]]:
+    """Each result, with the messages of the warnings given on the way to it."""
+    stream = iter(results)
+    while True:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ScanWarning)
+            found = next(stream, None)
+        if found is None:
+            return
+        yield found, [str(warning.message) for warning in caught]
+
+
+def _progress(hidden: bool) -> Progress:
+    """On a terminal only. Results that go to the same terminal are printed above it."""
+    return Progress(
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=err,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=hidden or not err.is_terminal,
+    )
