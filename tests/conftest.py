@@ -5,7 +5,9 @@ from typing import NamedTuple
 import pytest
 
 from pointpillars_trt.cli.app import main
+from pointpillars_trt.errors import BackendUnavailable
 from pointpillars_trt.model.folder import save_model
+from pointpillars_trt.pipeline.backends import open_gpu
 from tests.tiny import tiny_model
 
 
@@ -23,6 +25,14 @@ def tiny_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     save_model(tiny_model(), folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    try:
+        return open_gpu(0)
+    except BackendUnavailable as error:
+        pytest.skip(str(error))
 
 
 class Outcome(NamedTuple):

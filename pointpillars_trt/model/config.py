@@ -9,6 +9,7 @@ from pointpillars_trt.files import Section
 
 FORMAT_VERSION = 1
 MAX_CELLS = 4096 * 4096
+MAX_CANDIDATES = 8192
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 HeadName = Literal["cls", "box", "dir"]
@@ -143,10 +144,10 @@ class SelectionConfig(Section):
     """Which anchors become boxes."""
 
     score: Fraction = 0.3
-    max_candidates: Annotated[int, Field(ge=1, le=8192)] = 4096  # the best ones enter NMS
+    max_candidates: Annotated[int, Field(ge=1, le=MAX_CANDIDATES)] = 4096  # the best ones enter NMS
     nms_iou: Fraction = 0.01
     per_class: bool = False  # every class of an anchor is a candidate, and suppresses only its own
-    max_boxes: Annotated[int, Field(ge=1, le=8192)] = 500
+    max_boxes: Annotated[int, Field(ge=1, le=MAX_CANDIDATES)] = 500
 
 
 class ModelConfig(Section):

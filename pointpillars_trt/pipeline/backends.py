@@ -4,14 +4,20 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from pointpillars_trt.engines.onnxruntime import OnnxRuntimeEngine, require_cuda_provider
-from pointpillars_trt.errors import BackendUnavailable, PointPillarsError
+from pointpillars_trt.errors import BackendUnavailable, PointPillarsError, install_hint
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.pipeline.base import Options, Pipeline
 from pointpillars_trt.pipeline.host import HostPipeline
+from pointpillars_trt.pipeline.plans import read_manifest
 from pointpillars_trt.records import Precision
+
+if TYPE_CHECKING:
+    from pointpillars_trt.gpu.device import Device
 
 
 class Backend(NamedTuple):
@@ -30,11 +36,36 @@ def _onnxruntime_cuda(model: Model, precision: Precision, options: Options) -> P
     return HostPipeline(model, "onnxruntime-cuda", precision, options, make_engine, device)
 
 
+def _tensorrt(model: Model, precision: Precision, options: Options) -> Pipeline:
+    gpu = open_gpu(options.gpu)
+    from pointpillars_trt.pipeline.cuda import CudaPipeline
+
+    return CudaPipeline(model, precision, options, gpu)
+
+
+def open_gpu(ordinal: int) -> "Device":
+    """A GPU that TensorRT and Numba can use, or BackendUnavailable saying what is missing."""
+    if not _has_tensorrt():
+        raise BackendUnavailable(f"TensorRT is not installed; {install_hint('tensorrt')}")
+    if not find_spec("numba_cuda") or np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+        raise BackendUnavailable(
+            'the CUDA kernels need: pip install "numba-cuda[cu13]" cuda-bindings "numpy<2.5"'
+        )
+    from pointpillars_trt.gpu.device import Device
+
+    return Device(ordinal)
+
+
+def _has_tensorrt() -> bool:
+    return bool(find_spec("tensorrt") or find_spec("tensorrt_rtx"))
+
+
 BACKENDS = {
     "onnxruntime": Backend(_onnxruntime, ("fp32", "int8", "fp16")),
     "onnxruntime-cuda": Backend(_onnxruntime_cuda, ("fp32", "fp16")),
+    "tensorrt": Backend(_tensorrt, ("fp16", "fp32")),
 }
-_FASTEST_FIRST = ("onnxruntime-cuda", "onnxruntime")
+_FASTEST_FIRST = ("tensorrt", "onnxruntime-cuda", "onnxruntime")
 
 
 def open_pipeline(
@@ -45,6 +76,10 @@ def open_pipeline(
 ) -> Pipeline:
     """A backend asked for by name never falls back: it raises BackendUnavailable with the cause."""
     options = options or Options()
+    if options.engines is not None:
+        if backend not in ("auto", "tensorrt"):
+            raise PointPillarsError(f"built engines run on the tensorrt backend, not on {backend}")
+        backend, precision = "tensorrt", precision or read_manifest(options.engines).precision
     if backend == "auto":
         return _fastest(model, precision, options)
     if backend not in BACKENDS:
@@ -62,6 +97,6 @@ def _fastest(model: Model, precision: str | None, options: Options) -> Pipeline:
             return open_pipeline(model, backend, precision, options)
         except BackendUnavailable as error:
             # Whoever installed TensorRT expects it, and should hear why it is not used.
-            if backend == "tensorrt" and (find_spec("tensorrt") or find_spec("tensorrt_rtx")):
+            if backend == "tensorrt" and _has_tensorrt():
                 warnings.warn(f"not using TensorRT: {error}", stacklevel=2)
     return open_pipeline(model, _FASTEST_FIRST[-1], precision, options)

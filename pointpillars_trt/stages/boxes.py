@@ -124,12 +124,12 @@ def _heading(angle: float, flipped: bool, decoder: Decoder) -> float:
     if decoder.sign_rule:
         flipped = (angle > 0) != flipped
     else:
-        angle -= np.floor((angle - decoder.direction_offset) / math.pi) * math.pi
+        angle = (angle - decoder.direction_offset) % math.pi + decoder.direction_offset
     if flipped:
         angle += math.pi
     if decoder.clockwise:
         angle = -angle - math.pi / 2
-    angle -= np.floor(angle / (2 * math.pi) + 0.5) * 2 * math.pi
+    angle = (angle + math.pi) % (2 * math.pi) - math.pi
     return min(max(angle, -_YAW_LIMIT), _YAW_LIMIT) if math.isfinite(angle) else angle
 
 
@@ -152,14 +152,14 @@ def decode(head: Array, candidate: int, table: Array, decoder: Decoder, out: Arr
     out[0] = x + np.float32(values[box]) * diagonal
     out[1] = decoder.y_origin + row * decoder.y_step + np.float32(values[box + 1]) * diagonal
     out[2] = table[anchor, 3] + np.float32(values[box + 2]) * height
-    out[3] = length * np.exp(np.float32(values[box + 3 + swap]))
-    out[4] = width * np.exp(np.float32(values[box + 4 - swap]))
-    out[5] = height * np.exp(np.float32(values[box + 5]))
+    out[3] = length * math.exp(np.float32(values[box + 3 + swap]))
+    out[4] = width * math.exp(np.float32(values[box + 4 - swap]))
+    out[5] = height * math.exp(np.float32(values[box + 5]))
     flipped = np.float32(values[direction + 1]) > np.float32(values[direction])
     out[6] = _heading(table[anchor, 4] + np.float32(values[box + 6]), flipped, decoder)
-    out[SCORE] = 1.0 / (1.0 + np.exp(-np.float32(values[channel])))
+    out[SCORE] = 1.0 / (1.0 + math.exp(-np.float32(values[channel])))
     out[LABEL] = channel - anchor * decoder.classes
-    out[9], out[10] = np.cos(out[6]), np.sin(out[6])
+    out[9], out[10] = math.cos(out[6]), math.sin(out[6])
     return math.isfinite(out[0] + out[1] + out[2] + out[3] + out[4] + out[5] + out[6])
 
 

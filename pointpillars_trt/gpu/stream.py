@@ -1,0 +1,148 @@
+"""A CUDA stream with the memory that its work uses, and graphs captured from it."""
+
+import ctypes
+import math
+import threading
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import DTypeLike
+
+from pointpillars_trt.gpu.compiler import MAX_THREADS, cuda
+from pointpillars_trt.gpu.device import check
+from pointpillars_trt.records import Array
+
+DeviceArray = Any
+
+# Allocating or compiling in one thread can spoil a capture in another.
+SETUP = threading.RLock()
+
+
+def _release_with(owner: object, destroy: Callable[[Any], Any], handle: Any) -> None:
+    context = check(driver.cuCtxGetCurrent())
+
+    def release() -> None:  # on whichever thread the collector runs
+        driver.cuCtxPushCurrent(context)
+        destroy(handle)
+        driver.cuCtxPopCurrent()
+
+    weakref.finalize(owner, release).atexit = False  # at exit the driver frees it all
+
+
+def address_of(array: DeviceArray) -> int:
+    return array.__cuda_array_interface__["data"][0]
+
+
+class Event:
+    def __init__(self, timed: bool = True) -> None:
+        flags = 0 if timed else driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        self.handle = check(driver.cuEventCreate(flags))
+        _release_with(self, driver.cuEventDestroy, self.handle)
+
+    def ms_since(self, start: "Event") -> float:
+        return check(driver.cuEventElapsedTime(start.handle, self.handle))
+
+
+class Graph:
+    def __init__(self, captured: Any) -> None:
+        self.handle = check(driver.cuGraphInstantiate(captured, 0))
+        _release_with(self, driver.cuGraphExecDestroy, self.handle)
+        check(driver.cuGraphDestroy(captured))
+
+
+class Stream:
+    """Use it only while its device is current. Its memory is freed with it."""
+
+    threads = MAX_THREADS
+
+    def __init__(self) -> None:
+        self.handle = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        _release_with(self, driver.cuStreamDestroy, self.handle)
+        self._numba = cuda.external_stream(int(self.handle))
+        self._arrival = Event(timed=False)
+        self.allocated = 0
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        size = max(math.prod(shape) * np.dtype(dtype).itemsize, 1)
+        pointer = check(driver.cuMemAlloc(size))
+        _release_with(self, driver.cuMemFree, pointer)
+        self.allocated += size
+        check(driver.cuMemsetD8Async(pointer, 0, size, self.handle))
+        return _device_array(int(pointer), shape, dtype)
+
+    def clear(self, array: DeviceArray) -> None:
+        check(driver.cuMemsetD8Async(address_of(array), 0, array.nbytes, self.handle))
+
+    def constant(self, values: Array) -> DeviceArray:
+        array = self.zeros(values.shape, values.dtype)
+        self.upload(array, values)
+        return array
+
+    def mapped(self, shape: tuple[int, ...], dtype: DTypeLike) -> tuple[Array, DeviceArray]:
+        """Pinned host memory, as the host and as kernels see it. They need no copy between them."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        pointer = check(driver.cuMemHostAlloc(size, driver.CU_MEMHOSTALLOC_DEVICEMAP))
+        _release_with(self, driver.cuMemFreeHost, pointer)
+        host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer))
+        host[:] = 0
+        on_device = int(check(driver.cuMemHostGetDevicePointer(pointer, 0)))
+        return host.view(dtype).reshape(shape), _device_array(on_device, shape, dtype)
+
+    def upload(self, array: DeviceArray, values: Array) -> None:
+        """Fill the start of `array`."""
+        host = np.ascontiguousarray(values, array.dtype)
+        if host.size > array.size:
+            raise ValueError(f"{host.shape} does not fit in {array.shape}")
+        check(
+            driver.cuMemcpyHtoDAsync(address_of(array), host.ctypes.data, host.nbytes, self.handle)
+        )
+        self.wait()
+
+    def download(self, array: DeviceArray, shape: tuple[int, ...] | None = None) -> Array:
+        """The whole array, or as much of its start as fills `shape`."""
+        host = np.empty(array.shape if shape is None else shape, array.dtype)
+        check(
+            driver.cuMemcpyDtoHAsync(host.ctypes.data, address_of(array), host.nbytes, self.handle)
+        )
+        self.wait()
+        return host
+
+    def launch(self, kernel: Any, blocks: Any, threads: Any, *arguments: Any) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*under-utilization")  # small grids are meant
+            kernel[blocks, threads, self._numba](*arguments)
+
+    def record(self, event: Event) -> None:
+        """During a capture: make the graph record the event each time that it runs."""
+        external = driver.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL
+        check(driver.cuEventRecordWithFlags(event.handle, self.handle, external))
+
+    def follow(self, producer: int) -> None:
+        """Start later work only after what the stream with that handle has been given so far."""
+        check(driver.cuEventRecord(self._arrival.handle, driver.CUstream(producer)))
+        check(driver.cuStreamWaitEvent(self.handle, self._arrival.handle, 0))
+
+    def capture(self, enqueue: Callable[[], None]) -> Graph:
+        """The work must have run once already, so that it has nothing left to compile or load."""
+        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        check(driver.cuStreamBeginCapture(self.handle, mode))
+        try:
+            enqueue()
+        finally:
+            captured = driver.cuStreamEndCapture(self.handle)
+        return Graph(check(captured))
+
+    def replay(self, graph: Graph) -> None:
+        check(driver.cuGraphLaunch(graph.handle, self.handle))
+
+    def wait(self) -> None:
+        check(driver.cuStreamSynchronize(self.handle))
+
+
+def _device_array(address: int, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+    interface = {"data": (address, False), "shape": shape, "typestr": np.dtype(dtype).str}
+    return cuda.from_cuda_array_interface({**interface, "version": 3}, sync=False)

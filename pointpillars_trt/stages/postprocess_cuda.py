@@ -1,0 +1,226 @@
+"""The head to boxes on the GPU: threshold, rank, decode, suppress.
+
+Candidates are gathered in any order and then ranked by logit and number, so the result is the
+CPU's. Only the boxes that survive cross the bus, written straight into pinned memory.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pointpillars_trt.gpu.compiler import cuda, device_function, kernel
+from pointpillars_trt.model.config import MAX_CANDIDATES, ModelConfig
+from pointpillars_trt.records import Array
+from pointpillars_trt.stages.boxes import (
+    LABEL,
+    ROW,
+    Decoder,
+    anchor_reach,
+    anchor_table,
+    decode,
+    is_candidate,
+    suppresses,
+)
+from pointpillars_trt.stages.preprocess_cuda import DevicePillars
+
+_BITSET = MAX_CANDIDATES // 32 + 1
+
+
+class _Work(NamedTuple):
+    cover: Array  # pillars under each anchor, zero between frames
+    found: Array  # [batch] candidates, zero between frames
+    candidates: Array
+    logits: Array
+    # By rank:
+    rows: Array
+    finite: Array
+    rivals: Array  # [batch, word, rank]: a bit for each better candidate that would suppress it
+
+
+class DeviceSelector:
+    """After the work has run, `rows[frame, : counts[frame, 0]]` on the host are a frame's boxes
+    and `counts[frame, 1]` is the number of cells that its scan occupied."""
+
+    def __init__(self, stream: Any, config: ModelConfig, batch: int, score: float) -> None:
+        decoder = Decoder.of(config, score)
+        self._stream, self._decoder, self._batch = stream, decoder, batch
+        self._anchors = config.head_shape[0] * config.head_shape[1] * decoder.anchors
+        capacity = self._anchors * (decoder.classes if decoder.per_class else 1)
+        ranked = decoder.max_candidates
+        self._table = stream.constant(anchor_table(config))
+        self._reach = [stream.constant(reach) for reach in anchor_reach(config)]
+        self._work = _Work(
+            cover=stream.zeros((batch, self._anchors if decoder.min_pillars else 1), np.int32),
+            found=stream.zeros((batch,), np.int32),
+            candidates=stream.zeros((batch, capacity), np.int32),
+            logits=stream.zeros((batch, capacity), np.float32),
+            rows=stream.zeros((batch, ranked, ROW), np.float32),
+            finite=stream.zeros((batch, ranked), np.bool_),
+            rivals=stream.zeros((batch, -(-ranked // 32), ranked), np.uint32),
+        )
+        self.rows, self._rows = stream.mapped((batch, decoder.max_boxes, LABEL + 1), np.float32)
+        self.counts, self._counts = stream.mapped((batch, 2), np.int32)
+
+    def enqueue(self, pillars: DevicePillars, head: Array) -> None:
+        """head: [batch, cells, channels]."""
+        launch, threads = self._stream.launch, self._stream.threads
+        work, decoder, batch = self._work, self._decoder, self._batch
+        if decoder.min_pillars:
+            blocks = (threads, batch, decoder.anchors)
+            launch(_count_cover, blocks, threads // 4, pillars, *self._reach, work.cover, decoder)
+        per_anchor = (-(-self._anchors // threads), batch)
+        launch(_find_candidates, per_anchor, threads, head, pillars.occupied, work, decoder)
+        launch(_rank_and_decode, (threads, batch), threads // 4, head, self._table, work, decoder)
+        launch(_find_rivals, (2 * threads, batch), threads, work, decoder)
+        launch(
+            _settle,
+            (1, batch),
+            4 * threads,
+            work,
+            decoder,
+            pillars.occupied,
+            self._rows,
+            self._counts,
+        )
+
+
+@device_function
+def _share(count: int) -> range:
+    """This thread's part of `count` items. The grid is fixed, and the count is not."""
+    return range(
+        cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x,
+        count,
+        cuda.gridDim.x * cuda.blockDim.x,
+    )
+
+
+@kernel
+def _count_cover(
+    pillars: DevicePillars, by_column: Array, by_row: Array, cover: Array, decoder: Decoder
+) -> None:
+    frame, anchor = cuda.blockIdx.y, cuda.blockIdx.z
+    for pillar in _share(min(pillars.occupied[frame], pillars.cells.shape[1])):
+        y, x = divmod(pillars.cells[frame, pillar], by_column.shape[1])
+        for row in range(by_row[anchor, y, 0], by_row[anchor, y, 1]):
+            for column in range(by_column[anchor, x, 0], by_column[anchor, x, 1]):
+                index = (row * decoder.columns + column) * decoder.anchors + anchor
+                cuda.atomic.add(cover, (frame, index), 1)
+
+
+@kernel
+def _find_candidates(head: Array, occupied: Array, work: _Work, decoder: Decoder) -> None:
+    frame, index = cuda.blockIdx.y, cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
+    cell = index // decoder.anchors
+    if cell >= head.shape[1]:
+        return
+    if decoder.min_pillars:
+        cover = work.cover[frame, index]
+        work.cover[frame, index] = 0
+        if cover < decoder.min_pillars:
+            return
+    first = (index - cell * decoder.anchors) * decoder.classes
+    for label in range(decoder.classes):
+        logit = np.float32(head[frame, cell, first + label])
+        passes = logit >= decoder.min_logit and occupied[frame] > 0
+        if passes and is_candidate(head[frame, cell], first, label, decoder):
+            slot = cuda.atomic.add(work.found, frame, 1)
+            work.candidates[frame, slot] = index * decoder.classes + label
+            work.logits[frame, slot] = logit
+
+
+@device_function
+def _rank(work: _Work, frame: int, slot: int, limit: int) -> int:
+    """How many candidates beat this one. Counting stops once it is past `limit`."""
+    logit, candidate = work.logits[frame, slot], work.candidates[frame, slot]
+    rank, found = 0, work.found[frame]
+    for chunk in range(0, found, 128):  # loads within a chunk overlap
+        for other in range(chunk, min(chunk + 128, found)):
+            rival, earlier = work.logits[frame, other], work.candidates[frame, other] < candidate
+            rank += 1 if (rival > logit) | ((rival == logit) & earlier) else 0
+        if rank >= limit:
+            break
+    return rank
+
+
+@kernel
+def _rank_and_decode(head: Array, table: Array, work: _Work, decoder: Decoder) -> None:
+    frame = cuda.blockIdx.y
+    for slot in _share(work.found[frame]):
+        rank = _rank(work, frame, slot, decoder.max_candidates)
+        if rank < decoder.max_candidates:
+            candidate, row = work.candidates[frame, slot], work.rows[frame, rank]
+            work.finite[frame, rank] = decode(head[frame], candidate, table, decoder, row)
+            for word in range((rank + 31) // 32):
+                work.rivals[frame, word, rank] = 0
+
+
+@device_function
+def _bit(index: int) -> np.uint32:
+    return np.uint32(1 << (int(index) & 31))
+
+
+@kernel
+def _find_rivals(work: _Work, decoder: Decoder) -> None:
+    frame = cuda.blockIdx.y
+    count = min(work.found[frame], decoder.max_candidates)
+    for pair in _share(count * count):
+        better = pair // count
+        worse = pair - better * count
+        if better < worse and suppresses(work.rows[frame], better, worse, decoder):
+            cuda.atomic.or_(work.rivals, (frame, better // 32, worse), _bit(better))
+
+
+@device_function
+def _try_to_settle(work: _Work, frame: int, rank: int, kept: Array, dropped: Array) -> bool:
+    """A candidate is dropped once a rival is kept, and kept once all its rivals are dropped."""
+    if (kept[rank // 32] | dropped[rank // 32]) & _bit(rank):
+        return True
+    beaten, waiting = not work.finite[frame, rank], False
+    for word in range((rank + 31) // 32):
+        rivals = work.rivals[frame, word, rank]
+        beaten |= (rivals & kept[word]) != 0
+        waiting |= (rivals & dropped[word]) != rivals
+    if beaten:
+        cuda.atomic.or_(dropped, rank // 32, _bit(rank))
+    elif not waiting:
+        cuda.atomic.or_(kept, rank // 32, _bit(rank))
+    return beaten or not waiting
+
+
+@device_function
+def _kept_before(kept: Array, rank: int) -> int:
+    total = cuda.popc(np.uint32(kept[rank // 32] & (_bit(rank) - 1)))
+    for word in range(rank // 32):
+        total += cuda.popc(kept[word])
+    return total
+
+
+@kernel
+def _settle(work: _Work, decoder: Decoder, occupied: Array, rows: Array, counts: Array) -> None:
+    """Greedy NMS in rounds. Every object's best box settles in the first and the rest of its
+    cluster in the second, so the rounds are few however many objects there are."""
+    frame, thread = cuda.blockIdx.y, cuda.threadIdx.x
+    count = min(work.found[frame], decoder.max_candidates)
+    kept = cuda.shared.array(_BITSET, np.uint32)
+    dropped = cuda.shared.array(_BITSET, np.uint32)
+    for word in range(thread, count // 32 + 1, cuda.blockDim.x):
+        kept[word], dropped[word] = 0, 0
+    cuda.syncthreads()
+    unsettled = 1
+    while unsettled:
+        unsettled = 0
+        for rank in range(thread, count, cuda.blockDim.x):
+            if not _try_to_settle(work, frame, rank, kept, dropped):
+                unsettled = 1
+        unsettled = cuda.syncthreads_or(unsettled)
+
+    for rank in range(thread, count, cuda.blockDim.x):
+        if kept[rank // 32] & _bit(rank):
+            place = _kept_before(kept, rank)
+            if place < decoder.max_boxes:
+                for column in range(LABEL + 1):
+                    rows[frame, place, column] = work.rows[frame, rank, column]
+    if thread == 0:
+        counts[frame, 0] = min(_kept_before(kept, count), decoder.max_boxes)
+        counts[frame, 1] = occupied[frame]
+        work.found[frame] = 0

@@ -1,0 +1,84 @@
+"""Scans that are already in device or pinned memory, from the libraries that put them there."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from pointpillars_trt import Detector, PointPillarsError
+from tests.tiny import random_scan
+
+SCAN = random_scan()
+
+
+@pytest.fixture(scope="module")
+def detector(gpu, tiny_folder):
+    return Detector(tiny_folder, "tensorrt")
+
+
+def assert_right(found, detector):
+    assert len(found) > 0
+    np.testing.assert_array_equal(found.boxes, detector(SCAN).boxes)
+
+
+def test_torch_tensors_are_read_in_place_in_any_layout(detector):
+    torch = pytest.importorskip("torch")
+    tensor = torch.from_numpy(SCAN)
+    wide = torch.cat([tensor, tensor], dim=1).cuda()
+    for scan in (tensor.pin_memory(), tensor.cuda(), wide, wide.T.contiguous().T):
+        assert_right(detector(scan), detector)
+    with pytest.raises(PointPillarsError, match="must be float32"):
+        detector(wide.double())
+
+
+def test_torchs_current_stream_finishes_writing_first(detector):
+    torch = pytest.importorskip("torch")
+    source, scan = torch.from_numpy(SCAN).cuda(), torch.zeros(SCAN.shape, device="cuda")
+    detector(source)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        scan.copy_(source)
+        assert_right(detector(scan), detector)
+
+
+def test_cupys_stream_finishes_writing_first(detector):
+    cupy = pytest.importorskip("cupy")
+    source, scan, busy = cupy.asarray(SCAN), cupy.zeros(SCAN.shape, "f4"), cupy.ones(2**27, "f4")
+    detector(source)
+    with cupy.cuda.Stream(non_blocking=True):
+        for _ in range(100):
+            busy += 1
+        scan[:] = source
+        assert_right(detector(scan), detector)
+
+
+def test_a_stream_may_refill_one_device_buffer(detector):
+    torch = pytest.importorskip("torch")
+    scans, buffer = [random_scan(seed=seed) for seed in range(6)], torch.zeros(SCAN.shape).cuda()
+    results = list(detector.stream(buffer.copy_(torch.from_numpy(scan)) for scan in scans))
+    for found, scan in zip(results, scans, strict=True):
+        np.testing.assert_array_equal(found.boxes, detector(scan).boxes)
+
+
+PYCUDA_PROGRAM = """
+import sys, pycuda.{context}, pycuda.driver, pycuda.gpuarray
+from pointpillars_trt import Detector
+from tests.tiny import random_scan
+detector, scan, stream = Detector(sys.argv[1], "tensorrt"), random_scan(), pycuda.driver.Stream()
+want = detector(scan).boxes.tolist()
+assert want and detector(pycuda.gpuarray.to_gpu(scan)).boxes.tolist() == want
+assert detector(pycuda.gpuarray.to_gpu_async(scan, stream=stream)).boxes.tolist() == want
+print("same boxes")
+"""
+
+
+@pytest.mark.parametrize(
+    ("context", "expected"),
+    [("autoprimaryctx", "same boxes"), ("autoinit", "import pycuda.autoprimaryctx instead")],
+)
+def test_pycuda_programs_work_or_are_told_what_to_import(gpu, tiny_folder, context, expected):
+    pytest.importorskip("pycuda")
+    command = [sys.executable, "-c", PYCUDA_PROGRAM.format(context=context), tiny_folder]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert expected in run.stdout + run.stderr

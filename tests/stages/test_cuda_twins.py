@@ -1,0 +1,177 @@
+"""Each CUDA stage against its CPU twin: on a GPU where there is one, and in Numba's simulator."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from pointpillars_trt.model.config import (
+    EncoderConfig,
+    GridConfig,
+    HeadConfig,
+    PaddedInput,
+    SelectionConfig,
+)
+from pointpillars_trt.stages.pillars import Grid
+from pointpillars_trt.stages.postprocess import BoxSelector
+from pointpillars_trt.stages.preprocess import encoder_inputs, make_pillars
+from pointpillars_trt.stages.scatter import Canvas
+from tests.tiny import random_scan, tiny_config
+
+pytest.importorskip("numba_cuda")
+
+from pointpillars_trt.stages.padding_cuda import Padder
+from pointpillars_trt.stages.postprocess_cuda import DeviceSelector
+from pointpillars_trt.stages.preprocess_cuda import Preprocessor
+from pointpillars_trt.stages.scatter_cuda import DeviceCanvas
+
+SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+POINTS = 150 if SIMULATED else 90_000  # more than one point for each thread of the prefix sum
+SMALL = GridConfig(
+    range=(0, -4, -3, 6, 4, 1), pillar_size=(0.5, 0.5, 4), max_pillars=40, max_points=4
+)
+LARGE = GridConfig(
+    range=(0, -8, -3, 12, 8, 1), pillar_size=(0.1, 0.1, 4), max_pillars=4000, max_points=20
+)
+GRID = SMALL if SIMULATED else LARGE
+
+
+class SimulatedStream:
+    """What the stages use of a stream, on NumPy arrays, with blocks that Python threads can run."""
+
+    threads = 8
+
+    def zeros(self, shape, dtype):
+        return np.zeros(shape, dtype)
+
+    def constant(self, values):
+        return values.copy()
+
+    def mapped(self, shape, dtype):
+        return (array := np.zeros(shape, dtype)), array
+
+    def download(self, array):
+        return array.copy()
+
+    def launch(self, kernel, blocks, threads, *arguments):
+        kernel[blocks, threads](*arguments)
+
+    def wait(self):
+        pass
+
+
+@pytest.fixture
+def stream(request):
+    if SIMULATED:
+        yield SimulatedStream()
+        return
+    from pointpillars_trt.gpu.stream import Stream
+
+    with request.getfixturevalue("gpu"):
+        yield Stream()
+
+
+@pytest.mark.skipif(SIMULATED, reason="this is the simulator")
+def test_the_twins_agree_in_the_simulator():
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
+    assert " passed, 1 skipped" in run.stdout
+
+
+def preprocess(stream, preprocessor, scans):
+    sources, on_device = stream.mapped((len(scans), 4), np.int64)
+    for frame, scan in enumerate(scans):
+        pinned, _ = stream.mapped((len(scan) + 1, scan.shape[1]), np.float32)
+        pinned[: len(scan)] = scan
+        sources[frame] = pinned.ctypes.data, len(scan), *pinned.strides
+        scans[frame] = pinned[: len(scan)]
+    preprocessor.enqueue(on_device)
+    stream.wait()
+    return preprocessor.pillars
+
+
+def both_pillars(stream, config, seed=0):
+    scan = random_scan(GRID, POINTS // 2, seed)
+    on_device = preprocess(stream, Preprocessor(stream, config, 1, POINTS), [scan])
+    return make_pillars(scan, Grid.of(config)), on_device
+
+
+@pytest.mark.parametrize("columns", [4, 5])
+def test_pillars_are_the_cpus_bit_for_bit_frame_after_frame(stream, columns):
+    config = tiny_config(GRID, encoder=EncoderConfig(point_columns=columns))
+    crowded = random_scan(GRID, POINTS, 1, columns)
+    crowded[::2, :3] = (1.01, 1.01, 0)
+    crowded[3, 0], crowded[5, 3] = np.nan, np.inf
+    overfull = random_scan(GRID, POINTS, 2, columns)
+    overfull[:, :2] = np.random.default_rng(2).uniform((0, -4), (6, 4), (POINTS, 2))
+    assert make_pillars(overfull, Grid.of(config)).occupied > GRID.max_pillars
+    preprocessor = Preprocessor(stream, config, 2, POINTS)
+    for scans in ([crowded, overfull], [crowded[:0], overfull[:9]]):
+        features, *tables, occupied = map(stream.download, preprocess(stream, preprocessor, scans))
+        for frame, scan in enumerate(scans):
+            want = make_pillars(scan, Grid.of(config))
+            assert occupied[frame] == want.occupied
+            for got, table in zip(tables, (want.cells, want.starts, want.counts), strict=True):
+                np.testing.assert_array_equal(got[frame, : len(table)], table)
+            np.testing.assert_array_equal(features[frame, : len(want.features)], want.features)
+
+
+def test_padded_inputs_are_the_cpus(stream):
+    inputs = (
+        PaddedInput(columns=("x", "z-mean", "mask")),
+        PaddedInput(columns=("centre_x", "centre_y", "reflectance"), channels_first=True),
+        PaddedInput(columns=("count",)),
+    )
+    config = tiny_config(GRID, encoder=EncoderConfig(layout="padded", inputs=inputs))
+    pillars, on_device = both_pillars(stream, config)
+    padder = Padder(stream, config, 1)
+    padder.enqueue(on_device)
+    for got, want in zip(padder.tensors, encoder_inputs(pillars, config), strict=True):
+        np.testing.assert_array_equal(stream.download(got)[0], want)
+
+
+@pytest.mark.parametrize(("dtype", "padded"), [("f2", False), ("f4", False), ("f2", True)])
+def test_the_canvas_is_the_cpus_and_keeps_nothing_of_the_last_frame(stream, dtype, padded):
+    encoder = EncoderConfig(layout="padded", inputs=(PaddedInput(columns=("x",)),))
+    config = tiny_config(GRID, encoder=encoder if padded else EncoderConfig())
+    channels = 3 if SIMULATED else 48
+    canvas = DeviceCanvas(stream, config, 1, channels, dtype)
+    for seed in range(2):
+        pillars, on_device = both_pillars(stream, config, seed)
+        rows = len(pillars.cells if padded else pillars.features)
+        encoded = np.random.default_rng(seed).normal(size=(rows, channels)).astype(dtype)
+        canvas.enqueue(on_device, stream.constant(encoded[None]))
+        want = Canvas(config, channels).draw(pillars, encoded.astype("f4"))
+        np.testing.assert_array_equal(stream.download(canvas.image).reshape(want.shape), want)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "min_pillars", "sections"),
+    [
+        ("f2", 0, {}),
+        ("f4", 0, {"selection": SelectionConfig(max_candidates=37, max_boxes=5, nms_iou=0.3)}),
+        ("f4", 0, {"selection": SelectionConfig(per_class=True)}),
+        ("f2", 2, {"head": HeadConfig(convention="wlh_clockwise", direction_rule="sign")}),
+    ],
+)
+def test_boxes_are_the_cpus_ties_and_faults_included(stream, dtype, min_pillars, sections):
+    anchors = tiny_config(GRID).anchors.model_copy(update={"min_pillars": min_pillars})
+    config = tiny_config(GRID, anchors=anchors, **sections)
+    pillars, on_device = both_pillars(stream, config)
+    selector, classes = DeviceSelector(stream, config, 1, 0.5), config.head_channels["cls"]
+    for seed in range(2):
+        rng = np.random.default_rng(seed)
+        head = rng.normal(0, 0.5, (*config.head_shape, sum(config.head_channels.values())))
+        head[..., :classes] = np.round(head[..., :classes] * 8 - 4)  # many equal scores
+        head[0, 0, 0], head[0, 0, classes], head[1, 1, 0] = 20, np.inf, np.nan
+        head = head.astype(dtype)
+        selector.enqueue(on_device, stream.constant(head.reshape(1, -1, head.shape[2])))
+        stream.wait()
+        want = BoxSelector(config, 0.5)(head.astype("f4"), pillars.cells)
+        assert len(want) > 2
+        assert selector.counts[0].tolist() == [len(want), pillars.occupied]
+        np.testing.assert_allclose(selector.rows[0, : len(want)], want[:, :9], atol=1e-5)
