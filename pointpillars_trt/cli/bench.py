@@ -1,0 +1,76 @@
+"""`pointpillars bench`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pointpillars_trt.cli import common
+from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.files import write_atomic
+from pointpillars_trt.pipeline.base import Options
+
+
+def command(
+    scans: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            help="Default: a synthetic sample. A labelled folder adds the change in AP."
+        ),
+    ] = None,
+    model: common.ModelOption = "standard",
+    backend: Annotated[
+        list[str] | None,
+        typer.Option(help="Only these, with commas between. Default: all but torch."),
+    ] = None,
+    precision: Annotated[
+        list[str] | None, typer.Option(help="Only these of fp32, fp16 and int8.")
+    ] = None,
+    score: common.ScoreOption = None,
+    engines: common.EnginesOption = None,
+    batch: Annotated[
+        str | None, typer.Option(metavar="SIZES", help="Also sweep batches: 1,2,4,...,256.")
+    ] = None,
+    seconds: Annotated[
+        float, typer.Option(help="For each row's timing, for its drift check and for its sweep.")
+    ] = 4,
+    out: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Also write .md, .csv or .json. May be repeated."),
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw the stages, or the sweep: .png, .svg or .pdf."),
+    ] = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Time each stage on every backend and precision, and check that the boxes stay the same."""
+    from pointpillars_trt.measure.bench import choose_rows, run_bench
+    from pointpillars_trt.measure.bench_text import FORMATS
+    from pointpillars_trt.measure.timing import parse_batches
+    from pointpillars_trt.measure.workload import check_seconds, open_scans
+    from pointpillars_trt.viz.curves import check_plot
+    from pointpillars_trt.viz.timing import plot_stages, plot_sweep
+
+    check_seconds(seconds)
+    rows = choose_rows(_names(backend), _names(precision))
+    sizes = [] if batch is None else parse_batches(batch)
+    for path in out or []:
+        if path.suffix.lower() not in FORMATS:
+            raise PointPillarsError(f"cannot write {path}: end the name in {' or '.join(FORMATS)}")
+    if plot:
+        check_plot(plot)
+    if not scans:
+        common.err.print("No scan given: using the sample, a synthetic street.")
+
+    options, (frames, labels) = Options(score, engines=engines), open_scans(scans or [])
+    report = run_bench(model, frames, rows, options, seconds, sizes, labels, common.err.print)
+    print(FORMATS[".json" if as_json else ".md"](report), end="")
+    for path in out or []:
+        write_atomic(path, FORMATS[path.suffix.lower()](report))
+    if plot:
+        (plot_sweep if sizes else plot_stages)(report, plot)
+
+
+def _names(options: list[str] | None) -> list[str]:
+    return ",".join(options or []).replace(",", " ").split()

@@ -1,0 +1,94 @@
+"""`pointpillars drift`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pointpillars_trt.cli import common
+from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.model.folder import load_model
+from pointpillars_trt.pipeline.base import Options
+
+
+def command(
+    scans: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            help="Default: a synthetic sample. A labelled folder adds the change in AP."
+        ),
+    ] = None,
+    reference: Annotated[
+        str, typer.Option(metavar="SIDE|FILE", help="BACKEND:PRECISION, or a file from --save.")
+    ] = "onnxruntime:fp32",
+    against: Annotated[
+        str | None, typer.Option(metavar="SIDE", help="Default: the fastest other one here.")
+    ] = None,
+    model: common.ModelOption = "standard",
+    score: common.ScoreOption = None,
+    engines: common.EnginesOption = None,
+    tolerance: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=LIMIT", help="Change a limit, as in rpn=0.02. May be repeated."),
+    ] = None,
+    layers: Annotated[bool, typer.Option("--layers", help="Go on to the layer at fault.")] = False,
+    repro: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the layer at fault, with its inputs.")
+    ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Only save the reference, as an .npz file.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(help="Take no more scans after this long.")] = 25,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Compare two backends or precisions, stage by stage. Exit with 1 past the tolerances."""
+    from pointpillars_trt.measure.drift import check_reference, compare_pipelines
+    from pointpillars_trt.measure.drift_text import drift_text
+    from pointpillars_trt.measure.reference import load_reference, record_reference, save_reference
+    from pointpillars_trt.measure.sides import open_rival, open_side
+    from pointpillars_trt.measure.tables import counted
+    from pointpillars_trt.measure.tolerances import Side, parse_overrides
+    from pointpillars_trt.measure.workload import check_seconds, open_scans
+
+    check_seconds(seconds)
+    overrides, layers = parse_overrides(tolerance or []), layers or repro is not None
+    if save and (save.suffix.lower() != ".npz" or against or layers or overrides or as_json):
+        raise PointPillarsError(
+            "--save takes a name that ends in .npz, and compares nothing; "
+            "check the file afterwards with --reference FILE"
+        )
+    loaded = load_model(model)
+
+    if reference.lower().endswith(".npz") or Path(reference).is_file():
+        if scans or score is not None or layers or save:
+            raise PointPillarsError(
+                "a saved reference brings its own scans and score, and holds no layers; "
+                "leave out SCAN, --score, --layers, --repro and --save"
+            )
+        saved = load_reference(Path(reference), loaded)
+        other = open_side(loaded, against or "auto", Options(saved.score, engines=engines))
+        report = check_reference(saved, other, seconds, overrides)
+    else:
+        if not scans:
+            common.err.print("No scan given: using the sample, a synthetic street.")
+        options, (frames, labels) = Options(score, engines=engines), open_scans(scans or [])
+        first = open_side(loaded, reference, options if save else Options(score))
+        if save:
+            saved = record_reference(first, frames, seconds)
+            save_reference(saved, loaded, save)
+            cut = "" if saved.complete else "; --seconds ran out before the rest"
+            common.err.print(f"Saved {counted(len(saved.snapshots), 'scan')} in {save}{cut}.")
+            return
+        other = (
+            open_side(loaded, against, options)
+            if against
+            else open_rival(loaded, Side.of(first), options)
+        )
+        report = compare_pipelines(first, other, frames, seconds, overrides, labels, layers, repro)
+
+    print(report.model_dump_json(indent=1) if as_json else drift_text(report))
+    if repro:
+        written = any(network.fault for network in report.layers)
+        common.err.print(f"Saved the layer in {repro}." if written else "No layer to save.")
+    if not report.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,30 @@
+"""The two sides of a drift check, from names such as tensorrt:fp16."""
+
+from contextlib import suppress
+
+from pointpillars_trt.errors import BackendUnavailable
+from pointpillars_trt.measure.tolerances import Side
+from pointpillars_trt.model.folder import Model
+from pointpillars_trt.pipeline.backends import BACKENDS, open_pipeline
+from pointpillars_trt.pipeline.base import Options, Pipeline
+from pointpillars_trt.records import Precision
+
+PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
+
+
+def open_side(model: Model, name: str, options: Options) -> Pipeline:
+    """name: BACKEND or BACKEND:PRECISION. A server's URL has colons of its own."""
+    backend, _, precision = name.rpartition(":")
+    if backend in BACKENDS or precision.lower() in PRECISIONS:
+        return open_pipeline(model, backend or "auto", precision.lower(), options)
+    return open_pipeline(model, name, None, options)
+
+
+def open_rival(model: Model, reference: Side, options: Options) -> Pipeline:
+    """What a user would run here, or if that is the reference, its next precision."""
+    fastest = open_pipeline(model, "auto", None, options)
+    if (fastest.backend, fastest.precision) == (reference.backend, reference.precision):
+        for precision in BACKENDS[fastest.backend].precisions[1:]:
+            with suppress(BackendUnavailable):
+                return open_pipeline(model, fastest.backend, precision, options)
+    return fastest
