@@ -145,4 +145,6 @@ def _snapshot(archive: Any, index: int, header: Header, model: Model, path: Path
     tensors = {name: read(name, widths[name], len(at)) for name, at in rows.items()}
     scan = Scan(header.frames[index], points, path)
     boxes, candidates = read("boxes", COLUMNS), read("candidates", COLUMNS)
+    if not (np.isfinite(boxes).all() and np.isfinite(candidates).all()):
+        raise ValueError(f"the boxes of scan {index} are not finite")
     return Snapshot(scan, layout, header.rows, tensors, boxes, candidates)

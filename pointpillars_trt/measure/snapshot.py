@@ -113,7 +113,9 @@ def live_rows(layout: Array, config: ModelConfig, limit: int | None) -> dict[str
     cells, counts = layout.T
     features = np.arange(1 + counts.sum())
     encoded = np.arange(len(cells)) if config.encoder.layout == "padded" else features
-    heads = dict.fromkeys(map(str, config.head_channels), cells_under(cells, config, config.head.stride))
+    heads = dict.fromkeys(
+        map(str, config.head_channels), cells_under(cells, config, config.head.stride)
+    )
     rows = {"features": features, "encoded": encoded, "canvas": cells, **heads}
     return {name: at[:: len(at) // limit + 1 if limit else 1] for name, at in rows.items()}
 
