@@ -10,6 +10,9 @@ from rich.progress import track
 from pointpillars_trt.cli import common
 from pointpillars_trt.detector import Detector
 from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.io.kitti import KittiFolder
+from pointpillars_trt.model.folder import load_model
+from pointpillars_trt.records import Detections
 
 
 def command(
@@ -26,6 +29,10 @@ def command(
     backend: common.BackendOption = "auto",
     precision: common.PrecisionOption = None,
     engines: common.EnginesOption = None,
+    sensor: Annotated[
+        Path | None, typer.Option(metavar="YAML", help="From `infer --save-sensor`.")
+    ] = None,
+    surround: Annotated[bool, typer.Option("--surround", help="Cover all 360 degrees.")] = False,
     score: Annotated[
         float | None,
         typer.Option(help="The lowest score to keep. Default: 0.1, or every box of --results."),
@@ -40,12 +47,12 @@ def command(
     as_json: common.JsonOption = False,
 ) -> None:
     """Measure the average precision of a model, or of result files, on labelled scans."""
-    from pointpillars_trt.io.kitti import KittiFolder
     from pointpillars_trt.measure.evaluate import AP_SCORE, TALLY_SCORE, evaluate
     from pointpillars_trt.viz.curves import check_plot, plot_curves
 
-    if results and (model, backend, precision, engines) != ("standard", "auto", None, None):
-        raise PointPillarsError("--results runs no model; leave out the options that choose one")
+    chosen = (model, backend) != ("standard", "auto") or precision or engines or sensor or surround
+    if results and chosen:
+        raise PointPillarsError("--results runs no model; leave out the options that set one up")
     if iou is not None and not 0 < iou < 1:
         raise PointPillarsError(f"--iou must be between 0 and 1, not {iou}")
     if plot:
@@ -63,16 +70,17 @@ def command(
         for frame in folder.frames:  # a bad label should stop the run before its slow part
             folder.objects(frame)
         score = AP_SCORE if score is None else score
-        detector = Detector(model, backend, precision, score=score, engines=engines)
-        common.err.print(f"running {model} on {detector.backend} {detector.precision}")
-        frames = track(
-            folder.frames,
-            "",
-            console=common.err,
-            disable=not common.err.is_terminal,
-            transient=True,
+        detector = Detector(
+            model,
+            backend,
+            precision,
+            score=score,
+            engines=engines,
+            sensor=sensor,
+            surround=surround,
         )
-        found = dict(zip(folder.frames, detector.stream(map(folder.points, frames)), strict=True))
+        common.err.print(f"running {model} on {detector.backend} {detector.precision}")
+        found = _detect(detector, folder, load_model(model).config.encoder.point_columns)
         report = evaluate(folder, found, detector.classes, score=tally_score, iou=iou)
         source = {"model": model, "backend": detector.backend, "precision": detector.precision}
 
@@ -82,3 +90,10 @@ def command(
         common.out.print(report)
     if plot:
         plot_curves(report, plot)
+
+
+def _detect(detector: Detector, folder: KittiFolder, columns: int) -> dict[str, Detections]:
+    quiet = not common.err.is_terminal
+    frames = track(folder.frames, "Detecting", console=common.err, disable=quiet, transient=True)
+    found = detector.stream(folder.points(frame, columns) for frame in frames)
+    return dict(zip(folder.frames, found, strict=True))

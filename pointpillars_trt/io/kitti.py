@@ -76,13 +76,15 @@ class KittiFolder:
         size = _png_size(image) if image.exists() else IMAGE_SIZE
         return read_calibration(self.root / "calib" / f"{frame}.txt", size)
 
-    def points(self, frame: str) -> Array:
-        """[N, 4] float32. A camera's labels cover only its view, so the scan is cut to that."""
+    def points(self, frame: str, columns: int = 4) -> Array:
+        """[N, columns] float32. A camera's labels cover only its view, so the scan is cut to it."""
         paths = self._scans.get(frame, [])
         if len(paths) != 1:
             held = " and ".join(path.name for path in paths) or "no scan"
             raise PointPillarsError(f"{self._scan_folder} has {held} for {frame}; it needs one")
-        points, calibration = read_points(paths[0]), self.calibration(frame)
+        # Asked for no count, the reader also knows the five-column files that hold those four.
+        points = read_points(paths[0], columns=columns if columns > 4 else None)
+        points, calibration = points.astype(np.float32, copy=False), self.calibration(frame)
         return points if calibration is None else points[calibration.in_view(points)]
 
     def results(self, folder: Path) -> dict[str, Labels]:

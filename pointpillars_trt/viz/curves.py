@@ -7,8 +7,7 @@ import numpy as np
 from pointpillars_trt.errors import PointPillarsError, require
 from pointpillars_trt.files import atomic_path
 from pointpillars_trt.measure.ap_report import METRIC_TITLES, Report
-
-SUFFIXES = (".png", ".svg", ".pdf")
+from pointpillars_trt.viz.frames import check_destination
 
 # Told apart by people who are colour-blind, and where two curves coincide.
 _STYLES: dict[str, dict[str, object]] = {
@@ -22,8 +21,7 @@ _STYLES: dict[str, dict[str, object]] = {
 def check_plot(path: Path) -> None:
     """Fail now, not after the evaluation, if the picture cannot be drawn."""
     require("matplotlib", "viz")
-    if path.suffix.lower() not in SUFFIXES:
-        raise PointPillarsError(f"cannot draw {path}: end the name in {' or '.join(SUFFIXES)}")
+    check_destination(path, ".png", ".svg", ".pdf")
 
 
 def plot_curves(report: Report, path: Path) -> None:

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from pointpillars_trt import Detector
@@ -40,6 +41,19 @@ def test_a_model_finds_all_of_its_own_boxes_as_do_its_result_files(
     assert classes == json.loads(read.out)["classes"]
     assert classes["Car"]["ap"]["3d"]["hard" if camera else "all"]["precision"][0] == 1
     assert [entry["tally"]["false"] for entry in classes.values()] == [0, 0]
+
+
+def test_a_sensor_file_lets_labels_stay_in_their_own_frame(cli, tmp_path, tiny_folder):
+    x, y, z, reflectance = random_scan().T
+    y_forward = np.c_[-y, x, z, reflectance]
+    (tmp_path / "points").mkdir()
+    np.save(tmp_path / "points" / "000000.npy", y_forward)
+    sensor = tmp_path / "sensor.yaml"
+    sensor.write_text("yaw: -90\n")
+    found = Detector(tiny_folder, "onnxruntime", sensor=sensor)(y_forward)
+    write_frames(tmp_path / "labels", [result_text(found, None).splitlines()])
+    outcome = cli("eval", tmp_path, "--model", tiny_folder, "--sensor", sensor, "--json")
+    assert tally(outcome)["found"] == found.labels.count("Car") > 0
 
 
 def test_the_table_gives_the_devkits_figures_for_a_trained_peer(cli, data):
@@ -87,7 +101,7 @@ def test_class_names_stay_text_in_the_table_and_the_plot(cli, tmp_path):
         ([".", "--results", "label_2"], "rotation_y score"),
         ([".", "--results", "out", "--model", "lite"], "runs no model"),
         ([".", "--results", "out", "--iou", "70"], "between 0 and 1"),
-        ([".", "--results", "out", "--plot", "curves.doc"], "end the name in .png"),
+        ([".", "--results", "out", "--plot", "curves.doc"], "must end in .png"),
         ([".", "--results", "out", "--split", "none.txt"], "cannot read none.txt"),
     ],
 )

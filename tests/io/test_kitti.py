@@ -73,6 +73,16 @@ def test_lidar_frame_labels_need_no_calibration_and_keep_the_whole_scan(tmp_path
         folder.points("000001")
 
 
+def test_scans_may_be_in_other_formats_and_have_more_columns(tmp_path):
+    write_frames(tmp_path / "labels", [[CONE]] * 2)
+    (tmp_path / "points").mkdir()
+    (tmp_path / "points" / "000000.CSV").write_text("x,y,z,intensity\n1,2,3,0.5\n")
+    np.array([1, 2, 3, 0.5, 7], "<f4").tofile(tmp_path / "points" / "000001.pcd.bin")
+    folder = KittiFolder(tmp_path)
+    assert [folder.points(frame).tolist() for frame in folder.frames] == [[[1, 2, 3, 0.5]]] * 2
+    assert folder.points("000001", columns=5).tolist() == [[1, 2, 3, 0.5, 7]]
+
+
 def test_files_as_editors_save_them_read_like_clean_ones(folder):
     clean = folder.objects(FRAME)
     for name in "label_2", "calib":
