@@ -1,0 +1,1 @@
+"""This project's speed beside other ways of running PointPillars: `python -m benchmarks --help`."""
