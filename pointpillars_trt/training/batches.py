@@ -1,0 +1,135 @@
+"""Samples, and batches of a fixed shape in one buffer.
+
+Fixed shapes let a step be one CUDA graph, and one buffer crosses from a worker to the GPU in a
+single copy. A sample shows only a window of the grid, because most of the grid is empty.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pointpillars_trt.records import Array
+from pointpillars_trt.stages.boxes import Decoder, anchor_table
+from pointpillars_trt.stages.pillars import Grid, Pillars
+from pointpillars_trt.stages.preprocess import make_pillars
+from pointpillars_trt.training.augment import augmented
+from pointpillars_trt.training.dataset import MIN_POINTS, Dataset
+from pointpillars_trt.training.recipe import Recipe
+from pointpillars_trt.training.scenes import CLASS, COUNTS, Scene, owners
+from pointpillars_trt.training.targets import TARGET_COLUMNS, assign
+
+_TARGETS = 640  # room for each sample: a car has about 20
+
+
+class Sample(NamedTuple):
+    pillars: Pillars
+    candidates: Array
+    targets: Array
+
+
+class Batch(NamedTuple):
+    """Samples end to end, then padding. Indices count through the whole batch."""
+
+    features: Tensor  # [N, features] float16, which is all that an FP16 engine sees
+    pillar_of: Tensor  # [N] -1 in the padding
+    cells: Tensor  # [P]
+    has_room: Tensor  # [P] 1 if the pillar has an empty slot; 0 if it is full, or padding
+    candidates: Tensor  # [K]
+    targets: Tensor  # [K, TARGET_COLUMNS]
+
+
+class Batches(torch.utils.data.Dataset):
+    """Batch i depends on the seed and i alone, so the number of workers changes nothing."""
+
+    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int) -> None:
+        self._dataset, self._recipe, self._seed = dataset, recipe, seed
+        self._config = config = recipe.to_config()
+        self._grid, self._table = Grid.of(config), anchor_table(config)
+        self._decoder = Decoder.of(config, config.selection.score)
+        size = recipe.optimisation.batch
+        points = size * recipe.optimisation.points
+        self._layout = [
+            (torch.float16, (points, len(config.encoder.features))),
+            (torch.int32, (points,)),
+            (torch.int32, (points // 2,)),
+            (torch.int32, (points // 2,)),
+            (torch.int32, (size * _TARGETS,)),
+            (torch.float32, (size * _TARGETS, TARGET_COLUMNS)),
+        ]
+        self._words = [math.prod(shape) * dtype.itemsize // 4 for dtype, shape in self._layout]
+
+    def unpack(self, buffer: Tensor) -> Batch:
+        """Views of a buffer, on whichever device it is."""
+        parts = zip(buffer.split(self._words), self._layout, strict=True)
+        return Batch(*(part.view(dtype).view(shape) for part, (dtype, shape) in parts))
+
+    def __getitem__(self, index: int) -> Tensor:
+        rng, recipe = np.random.default_rng([self._seed, index]), self._recipe
+        scenes = (
+            augmented(self._dataset, recipe.augmentation, rng)
+            for _ in range(recipe.optimisation.batch)
+        )
+        return self.pack([self.sample(scene, *self._corner(scene, rng)) for scene in scenes])
+
+    def _corner(self, scene: Scene, rng: np.random.Generator) -> tuple[int, int]:
+        """The first row and column of a window that holds some object, or else some point."""
+        grid, window = self._grid, np.array(self._recipe.window)
+        places = scene.boxes if len(scene.boxes) and rng.random() < 0.85 else scene.points
+        x, y = places[rng.integers(len(places)), :2] if len(places) else (0, 0)
+        cell = np.array([(y - grid.y_min) / grid.y_size, (x - grid.x_min) / grid.x_size])
+        corner = np.clip(
+            cell - window * rng.uniform(0.2, 0.8, 2), 0, self._config.grid.shape - window
+        )
+        stride = self._recipe.architecture.stride
+        return round(corner[0] / stride) * stride, round(corner[1] / stride) * stride
+
+    def sample(self, scene: Scene, row: int, column: int) -> Sample:
+        """A window is a smaller grid in the same frame, so its points keep their features."""
+        (rows, columns), stride = self._recipe.window, self._config.head.stride
+        grid, decoder = self._grid, self._decoder
+        dx, dy = column * grid.x_size, row * grid.y_size
+        grid = grid._replace(
+            x_min=grid.x_min + dx,
+            y_min=grid.y_min + dy,
+            centre_x=grid.centre_x + dx,
+            centre_y=grid.centre_y + dy,
+            rows=rows,
+            columns=columns,
+        )
+        decoder = decoder._replace(
+            x_origin=decoder.x_origin + float(dx),
+            y_origin=decoder.y_origin + float(dy),
+            columns=columns // stride,
+        )
+        pillars = make_pillars(scene.points, grid)
+        boxes = scene.boxes[scene.boxes[:, CLASS] >= 0]
+        seen = np.bincount(owners(pillars.features[1:], boxes) + 1, minlength=len(boxes) + 1)[1:]
+        boxes[seen < MIN_POINTS, COUNTS] = 0
+        return Sample(pillars, *assign(boxes[seen > 0], self._table, decoder, rows // stride))
+
+    def pack(self, samples: list[Sample]) -> Tensor:
+        """A sample that does not fit is left as an empty canvas with nothing to find."""
+        buffer = torch.zeros(sum(self._words), dtype=torch.int32)
+        features, *rest = self.unpack(buffer)
+        pillar_of, cells, has_room, candidates, targets = (part.numpy() for part in rest)
+        area = math.prod(self._recipe.window)
+        scores = area // self._config.head.stride**2 * self._config.head_channels["cls"]
+        # Padding adds zero wherever it points. Spread out, it keeps GPU threads from queueing.
+        pillar_of[:] = -1
+        cells[:] = np.arange(len(cells), dtype=np.int32) % area
+        candidates[:] = np.arange(len(candidates)) % scores
+        n = p = k = 0
+        for index, (pillars, chosen, wanted) in enumerate(samples):
+            ends = n + len(pillars.features) - 1, p + len(pillars.cells), k + len(chosen)
+            if ends[0] > len(features) or ends[1] > len(cells) or ends[2] > len(candidates):
+                continue
+            features[n : ends[0]] = torch.from_numpy(pillars.features[1:])
+            pillar_of[n : ends[0]] = np.repeat(np.arange(p, ends[1]), pillars.counts)
+            cells[p : ends[1]] = pillars.cells + index * area
+            has_room[p : ends[1]] = pillars.counts < self._grid.max_points
+            candidates[k : ends[2]], targets[k : ends[2]] = chosen + index * scores, wanted
+            n, p, k = ends
+        return buffer

@@ -1,0 +1,83 @@
+"""The network as it trains: a batch in, the head out."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pointpillars_trt.model.config import ModelConfig
+from pointpillars_trt.model.network import Backbone, Encoder
+from pointpillars_trt.model.weights import Layer, Weights
+from pointpillars_trt.records import Array
+from pointpillars_trt.training.batches import Batch
+from pointpillars_trt.training.recipe import Recipe
+
+_PRIOR = 0.01  # the first score of every anchor, so that the background does not swamp the loss
+
+
+class Learner(nn.Module):
+    def __init__(self, recipe: Recipe, weights: Weights) -> None:
+        super().__init__()
+        self.encoder = Encoder(weights.encoder, _feature_spread(recipe.to_config()))
+        self.backbone = Backbone(weights, normalise=True)
+        self._shape = recipe.optimisation.batch, *recipe.window
+
+    def forward(self, batch: Batch) -> Tensor:
+        """[batch, y, x, cls + box + dir]. On a GPU the backbone runs in bfloat16."""
+        on_gpu = batch.features.is_cuda
+        canvas = self.canvas(batch, torch.bfloat16 if on_gpu else torch.float32)
+        with torch.autocast("cuda", torch.bfloat16, on_gpu, cache_enabled=False):
+            return self.backbone(canvas)
+
+    def canvas(self, batch: Batch, dtype: torch.dtype) -> Tensor:
+        """The pfe and scatter stages. Encodings are never negative, so padding can be zero."""
+        real = batch.pillar_of >= 0
+        encoded = self.encoder(batch.features.float()) * real[:, None]
+        anywhere = torch.arange(len(real), device=real.device) % len(batch.cells)
+        pillar_of = torch.where(real, batch.pillar_of.long(), anywhere)
+        empty_slot = self.encoder.bias.relu() * batch.has_room[:, None]
+        pooled = empty_slot.scatter_reduce(
+            0, pillar_of[:, None].expand_as(encoded), encoded, "amax"
+        )
+        canvas = pooled.new_zeros((math.prod(self._shape), pooled.shape[1]), dtype=dtype)
+        return canvas.index_add_(0, batch.cells.long(), pooled.to(dtype)).view(*self._shape, -1)
+
+    def folded(self) -> Weights:
+        return self.backbone.folded(self.encoder.folded())
+
+
+def random_weights(recipe: Recipe, seed: int) -> Weights:
+    rng, config, shape = np.random.default_rng(seed), recipe.to_config(), recipe.architecture
+
+    def layer(inputs: int, outputs: int, kernel: int, stride: int, up: bool = False) -> Layer:
+        size = (inputs, outputs) if up else (outputs, inputs)
+        spread = (inputs * (1 if up else kernel**2)) ** -0.5
+        weight = rng.normal(0, spread, (*size, kernel, kernel)).astype(np.float32)
+        return Layer(weight, np.zeros(outputs, np.float32), stride, up)
+
+    blocks, necks, inputs = [], [], shape.canvas
+    for index, (width, depth) in enumerate(zip(shape.widths, shape.depths, strict=True)):
+        blocks.append([layer(inputs, width, 3, 2)])
+        blocks[-1] += [layer(width, width, 3, 1) for _ in range(depth - 1)]
+        fine, coarse = sorted((2 ** (index + 1), shape.head_stride))
+        ratio = coarse // fine
+        necks.append(layer(width, shape.necks[index], ratio, ratio, up=coarse > shape.head_stride))
+        inputs = width
+    heads = {
+        str(name): layer(sum(shape.necks), n, 1, 1) for name, n in config.head_channels.items()
+    }
+    for head in heads.values():
+        head.weight[:] *= 0.05
+    heads["cls"].bias[:] = math.log(_PRIOR / (1 - _PRIOR))
+    spread = _feature_spread(config)
+    weight = rng.normal(0, len(spread) ** -0.5, (shape.canvas, len(spread))) / spread
+    encoder = Layer(weight.astype(np.float32), np.zeros(shape.canvas, np.float32))
+    return Weights(encoder, blocks, necks, heads)
+
+
+def _feature_spread(config: ModelConfig) -> Array:
+    """The rough size of each feature. It does the work of the encoder's usual BatchNorm."""
+    far = max(map(abs, config.grid.range))
+    x, y, z = config.grid.pillar_size
+    return np.array([far, far, z / 2, 0.3, x / 3, y / 3, z / 12, x / 2, y / 2, z / 6])

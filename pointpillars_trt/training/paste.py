@@ -1,0 +1,204 @@
+"""Pasting objects as the sensor would have seen them.
+
+An object is turned about the sensor, so it keeps its range, its density and the side that it
+shows. It stands on the local ground, clear of walls and other objects. What is nearer hides it,
+and it hides what is behind. Visibility is decided in images of range by bearing and slope.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+from numba.extending import register_jitable
+
+from pointpillars_trt.records import Array
+from pointpillars_trt.stages.overlap import footprint, shared_area
+from pointpillars_trt.training.dataset import MIN_POINTS, Bank
+from pointpillars_trt.training.recipe import Augmentation
+from pointpillars_trt.training.scenes import AZIMUTH, GROUND, ODD_BEAM, Scene
+
+# One pixel is a little larger than the gap between a 64-beam sensor's rays.
+_BEARING_STEP, _SLOPE_STEP, _BEARINGS, _SLOPES = 0.0035, 0.008, 1796, 128
+_OBSTACLE_CELL, _GROUND_CELL = 0.3, 2.0
+_KERB, _HEADROOM = 0.3, 2.0  # points between these heights are in an object's way
+_MIN_VISIBLE = 0.3
+_NEAR = 18.0  # nearer objects are offered less often: a few of them would hide all the rest
+
+
+def paste(scene: Scene, bank: Bank, settings: Augmentation, rng: np.random.Generator) -> Scene:
+    groups = [bank.groups[i] for i in rng.integers(len(bank.groups), size=settings.groups)]
+    singles = [kind[rng.integers(len(kind), size=settings.singles)] for kind in bank.by_class]
+    chosen = np.concatenate(groups + singles)
+    if not len(chosen) or not len(scene.points):
+        return scene
+    # A group moves as one, which keeps rows of parked cars and the way that they hide each other.
+    sizes = [len(group) for group in groups] + [1] * sum(map(len, singles))
+    side = np.repeat(rng.choice([-1.0, 1.0], len(sizes)), sizes)
+    turn = np.repeat(rng.normal(0, 0.12, len(sizes)), sizes)
+    boxes = bank.boxes[chosen]
+    bearing, distance = side * np.arctan2(boxes[:, 1], boxes[:, 0]), np.hypot(*boxes[:, :2].T)
+    view = float(scene.points[:, AZIMUTH].min()), float(scene.points[:, AZIMUTH].max())
+    alone = np.repeat(sizes, sizes) == 1
+    turn[alone] = rng.uniform(*view, alone.sum()) - bearing[alone]
+
+    boxes[:, 0], boxes[:, 1] = distance * np.cos(bearing + turn), distance * np.sin(bearing + turn)
+    boxes[:, 3:6] *= 1 + settings.object_scale * rng.uniform(-1, 1, (len(chosen), 3))
+    boxes[:, 6] = side * boxes[:, 6] + turn + rng.normal(0, 0.03, len(chosen))
+    order = np.argsort(distance)
+    crowding = rng.uniform(0.2, 1.4)  # quiet scenes leave the background in sight
+    order = order[rng.random(len(order)) < np.minimum(distance[order] / _NEAR, 1) * crowding]
+    looks = np.column_stack(
+        [
+            side,
+            rng.normal(-0.001 * distance, 0.03 + 0.0012 * distance),  # above the ground, as labels
+            1 + settings.reflectance * rng.uniform(-1, 1, len(chosen)),
+            np.minimum(rng.uniform(0.4, 3, len(chosen)), 1),  # the share of points that return
+        ]
+    )
+    offers = chosen[order], boxes[order], looks[order]
+    luck = rng.random(1021)
+    return Scene(*_paste(*scene, bank.points, bank.boxes, bank.starts, *offers, *view, luck))
+
+
+@register_jitable
+def _pixel(points: Array, index: int) -> tuple[int, int, float]:
+    """A point's column and row in the range images, and its range."""
+    distance = math.sqrt(points[index, 0] ** 2 + points[index, 1] ** 2) + 1e-6
+    column = int((points[index, AZIMUTH] + math.pi) / _BEARING_STEP)
+    row = int(points[index, 2] / distance / _SLOPE_STEP + _SLOPES * 0.6)
+    return min(max(column, 0), _BEARINGS - 1), min(max(row, 0), _SLOPES - 1), distance
+
+
+@register_jitable
+def _cell(image: Array, x: float, y: float, size: float) -> tuple[int, int]:
+    """In a square map around the sensor. Whatever lies beyond it falls on its rim."""
+    side = len(image)
+    row, column = int(y / size + side / 2), int(x / size + side / 2)
+    return min(max(row, 0), side - 1), min(max(column, 0), side - 1)
+
+
+@register_jitable
+def _survey(points: Array, reach: float) -> tuple[Array, Array, Array]:
+    """The range image of all that stands on the ground, and maps of obstacles and of the ground."""
+    depth = np.full((_BEARINGS, _SLOPES), np.inf, np.float32)
+    fine, coarse = int(2 * reach / _OBSTACLE_CELL), int(2 * reach / _GROUND_CELL)
+    obstacles = np.zeros((fine, fine), np.uint8)
+    ground = np.full((coarse, coarse), np.inf, np.float32)
+    for index in range(len(points)):
+        x, y = points[index, 0], points[index, 1]
+        height = points[index, 2] - points[index, GROUND]
+        ground[_cell(ground, x, y, _GROUND_CELL)] = points[index, GROUND]
+        if height > _KERB:
+            column, row, distance = _pixel(points, index)
+            depth[column, row] = min(depth[column, row], distance)
+            if height < _HEADROOM:
+                obstacles[_cell(obstacles, x, y, _OBSTACLE_CELL)] = 1
+    return depth, obstacles, ground
+
+
+@register_jitable
+def _ground_at(ground: Array, x: float, y: float, unknown: float) -> float:
+    """The mean of the nearest cells that the sensor saw."""
+    for radius in range(5):
+        total, count = 0.0, 0
+        for dy in range(-radius, radius + 1):
+            for dx in range(-radius, radius + 1):
+                z = ground[
+                    _cell(ground, x + dx * _GROUND_CELL, y + dy * _GROUND_CELL, _GROUND_CELL)
+                ]
+                if z < np.inf:
+                    total, count = total + z, count + 1
+        if count:
+            return total / count
+    return unknown
+
+
+@register_jitable
+def _has_room(box: Array, others: Array, count: int, obstacles: Array) -> bool:
+    own = footprint(box[0], box[1], box[3] + 0.2, box[4] + 0.2, box[6])
+    for index in range(count):
+        other = others[index]
+        if shared_area(own, footprint(other[0], other[1], other[3], other[4], other[6])) > 0:
+            return False
+    along, across = int(box[3] / _OBSTACLE_CELL) + 1, int(box[4] / _OBSTACLE_CELL) + 1
+    for i in range(along + 1):
+        for j in range(across + 1):
+            u, v = (i / along - 0.5) * box[3], (j / across - 0.5) * box[4]
+            x, y = box[0] + u * own[4] - v * own[5], box[1] + u * own[5] + v * own[4]
+            if obstacles[_cell(obstacles, x, y, _OBSTACLE_CELL)]:
+                return False
+    return True
+
+
+@register_jitable
+def _move(point: Array, old: Array, new: Array, look: Array, turns: tuple, out: Array) -> None:
+    """Carry a point from one box to another. turns: the cosine and sine of each box's yaw."""
+    dx, dy = point[0] - old[0], point[1] - old[1]
+    u = (dx * turns[0] + dy * turns[1]) * new[3] / old[3]
+    v = (dy * turns[0] - dx * turns[1]) * new[4] / old[4] * look[0]
+    out[0], out[1] = new[0] + u * turns[2] - v * turns[3], new[1] + u * turns[3] + v * turns[2]
+    out[2] = new[2] + (point[2] - old[2]) * new[5] / old[5]
+    out[3], out[ODD_BEAM] = point[3] * look[2], point[ODD_BEAM]
+    out[AZIMUTH], out[GROUND] = math.atan2(out[1], out[0]), new[2] - new[5] / 2
+
+
+@register_jitable
+def _cast_shadow(points: Array, start: int, end: int, shadow: Array) -> None:
+    """Each column is filled from its lowest point to its highest: dark paint stops rays too."""
+    low, high = np.full(_BEARINGS, _SLOPES, np.int16), np.zeros(_BEARINGS, np.int16)
+    for index in range(start, end):
+        column, row, distance = _pixel(points, index)
+        low[column], high[column] = min(low[column], row), max(high[column], row)
+        for covered in range(low[column], high[column] + 1):
+            shadow[column, covered] = min(shadow[column, covered], distance)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _paste(
+    points: Array,
+    boxes: Array,
+    bank_points: Array,
+    bank_boxes: Array,
+    starts: Array,
+    chosen: Array,
+    offered: Array,
+    looks: Array,
+    view_start: float,
+    view_end: float,
+    luck: Array,
+) -> tuple[Array, Array]:
+    """Try the offers, nearest first. Returns the scene's new points and boxes."""
+    room, reach = len(points), 10.0
+    for offer, source in enumerate(chosen):
+        room += starts[source + 1] - starts[source]
+        reach = max(reach, abs(offered[offer, 0]) + 10, abs(offered[offer, 1]) + 10)
+    depth, obstacles, ground = _survey(points, 2 * math.ceil(reach / 2))
+    shadow = np.full((_BEARINGS, _SLOPES), np.inf, np.float32)
+    out = np.empty((room, points.shape[1]), np.float32)
+    placed, count, used = np.concatenate((boxes, offered)), len(boxes), 0
+    for offer, source in enumerate(chosen):
+        old, new, look = bank_boxes[source], offered[offer], looks[offer]
+        if not _has_room(new, placed, count, obstacles):
+            continue
+        new[2] = _ground_at(ground, new[0], new[1], old[2] - old[5] / 2) + new[5] / 2 + look[1]
+        turns = math.cos(old[6]), math.sin(old[6]), math.cos(new[6]), math.sin(new[6])
+        end = used
+        for index in range(starts[source], starts[source + 1]):
+            _move(bank_points[index], old, new, look, turns, out[end])
+            column, row, distance = _pixel(out, end)
+            seen = distance < min(depth[column, row], shadow[column, row])
+            returns = luck[index % len(luck)] < look[3]
+            if seen and returns and view_start <= out[end, AZIMUTH] <= view_end:
+                end += 1
+        if end - used >= max(MIN_POINTS, _MIN_VISIBLE * (starts[source + 1] - starts[source])):
+            _cast_shadow(out, used, end, shadow)
+            for column in range(len(new)):
+                placed[count, column] = new[column]
+            count, used = count + 1, end
+    for index in range(len(points)):
+        column, row, distance = _pixel(points, index)
+        if distance < shadow[column, row]:
+            for column in range(points.shape[1]):
+                out[used, column] = points[index, column]
+            used += 1
+    return out[:used], placed[:count]

@@ -1,0 +1,88 @@
+"""Labelled scans in memory, with what augmentation needs to know of each point."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from pointpillars_trt.records import Array
+
+# The columns after x, y, z and reflectance: whether the point's beam is an odd one, its bearing
+# from the sensor, and the z of the ground beneath it.
+ODD_BEAM, AZIMUTH, GROUND, COLUMNS = 4, 5, 6, 7
+
+# A box is a row of centre, size and yaw, then its class and whether it counts (1) or is only a
+# lookalike of that class (0). Things of no class, which are background, have the class -1.
+CLASS, COUNTS, BOX_COLUMNS = 7, 8, 9
+
+_GROUND_CELL = 2.0
+_ROUGHNESS = 0.04  # the road's mean height above its lowest point in a cell
+
+
+class Scene(NamedTuple):
+    points: Array  # [N, COLUMNS] float32
+    boxes: Array  # [M, BOX_COLUMNS] float32
+
+    def mirrored(self) -> "Scene":
+        points, boxes = self.points.copy(), self.boxes.copy()
+        for column in (points[:, 1], points[:, AZIMUTH], boxes[:, 1], boxes[:, 6]):
+            column *= -1
+        return Scene(points, boxes)
+
+
+def annotated(points: Array) -> Array:
+    """[N, 4] in the sensor's order to [N, COLUMNS], with the ground left at zero.
+
+    A spinning sensor's file holds beam after beam, so a new one starts where the bearing jumps.
+    """
+    out = np.zeros((len(points), COLUMNS), np.float32)
+    out[:, :4] = points[:, :4]
+    out[:, AZIMUTH] = azimuth = np.arctan2(points[:, 1], points[:, 0])
+    if len(points):
+        out[1:, ODD_BEAM] = np.cumsum(np.abs(np.diff(azimuth)) > 0.4 * np.ptp(azimuth)) % 2
+    return out
+
+
+def ground_under(points: Array) -> Array:
+    """[N] z of the ground: a robust plane through the cells' lowest points, then bent locally."""
+    cells = np.floor(points[:, :2] / _GROUND_CELL).astype(np.int64)
+    _, first, cell_of = np.unique(cells @ [1 << 32, 1], return_index=True, return_inverse=True)
+    lowest = points[first, 2]
+    np.minimum.at(lowest, cell_of, points[:, 2])
+    centres = ((cells[first] + 0.5) * _GROUND_CELL).astype(np.float32)
+    design = np.column_stack([centres, np.ones(len(centres))])
+    ground = np.full(len(lowest), np.quantile(lowest, 0.3))
+    for tolerance in (0.6, 0.4, 0.3, 0.2):
+        trust = 1 / (1 + ((lowest - ground) / tolerance) ** 2)
+        ground = design @ np.linalg.lstsq(design * trust[:, None], lowest * trust, rcond=None)[0]
+    x, y = centres.T
+    squared = (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2
+    for reach, tolerance in ((8.0, 0.4), (4.0, 0.25), (2.0, 0.15)):
+        error = lowest - ground
+        # What stands on the ground is above it, so a low point deserves more trust than a high one.
+        trust = np.exp(-((error / np.where(error > 0, tolerance, 2 * tolerance)) ** 2))
+        near = np.exp(-np.minimum(squared / reach**2, 30))
+        ground += near @ (trust * error) / (near @ trust + 0.05)
+    return ground[cell_of] + _ROUGHNESS
+
+
+@njit(cache=True, nogil=True)
+def owners(points: Array, boxes: Array) -> Array:
+    """[N] the box that holds each point, or -1."""
+    owner = np.full(len(points), -1, np.int32)
+    for index in range(len(boxes)):
+        x, y, z = boxes[index, 0], boxes[index, 1], boxes[index, 2]
+        length, width, height = boxes[index, 3] / 2, boxes[index, 4] / 2, boxes[index, 5] / 2
+        cos, sin = math.cos(boxes[index, 6]), math.sin(boxes[index, 6])
+        radius = length * length + width * width
+        for point in range(len(points)):
+            dx, dy = points[point, 0] - x, points[point, 1] - y
+            if (
+                dx * dx + dy * dy <= radius
+                and abs(dx * cos + dy * sin) <= length
+                and abs(dy * cos - dx * sin) <= width
+                and abs(points[point, 2] - z) <= height
+            ):
+                owner[point] = index
+    return owner

@@ -1,0 +1,68 @@
+"""One step of the optimiser."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pointpillars_trt.training.batches import Batches
+from pointpillars_trt.training.learner import Learner
+from pointpillars_trt.training.loss import Loss
+from pointpillars_trt.training.recipe import Recipe
+
+_MAX_GRADIENT = 5.0
+
+
+class Stepper:
+    """On a GPU the forward and backward passes are recorded once, and replayed as a CUDA graph."""
+
+    def __init__(
+        self, learner: Learner, batches: Batches, recipe: Recipe, device: torch.device
+    ) -> None:
+        self._learner, self._loss = learner, Loss(recipe.to_config()).to(device)
+        self._buffer = batches[0].to(device)
+        self._batch = batches.unpack(self._buffer)
+        self._parameters = list(learner.parameters())
+        settings = recipe.optimisation
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in self._parameters if p.ndim > 1]},
+            {"params": [p for p in self._parameters if p.ndim == 1], "weight_decay": 0.0},
+        ]
+        self._optimiser = torch.optim.AdamW(
+            groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay
+        )
+        self._graph: torch.cuda.CUDAGraph | None = None
+        if device.type == "cuda" and settings.cuda_graph:
+            self._record()
+
+    def __call__(self, buffer: Tensor, rate: float) -> Tensor:
+        """Learn from a packed batch. Returns its losses, on the device, until the next call."""
+        self._buffer.copy_(buffer, non_blocking=True)
+        if self._graph is None:
+            self._differentiate()
+        else:
+            self._graph.replay()
+        torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT)
+        for group in self._optimiser.param_groups:
+            group["lr"] = rate
+        self._optimiser.step()
+        return self._losses
+
+    def _differentiate(self) -> None:
+        self._optimiser.zero_grad(set_to_none=True)
+        losses = self._loss(self._learner(self._batch), self._batch)
+        losses.sum().backward()
+        self._losses = losses.detach()
+
+    def _record(self) -> None:
+        """Gradients made while recording keep their addresses, and each replay overwrites them."""
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(3):  # cuDNN must choose its kernels before the recording
+                self._differentiate()
+        torch.cuda.synchronize()
+        self._graph = torch.cuda.CUDAGraph()
+        # The loader's thread may be pinning memory meanwhile, which the default mode forbids.
+        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+            self._differentiate()
