@@ -22,7 +22,7 @@ from pointpillars_trt.model.weights import Layer, from_graphs
 from pointpillars_trt.records import Array, Detections
 from pointpillars_trt.stages.boxes import Decoder, anchor_table, to_detections
 from pointpillars_trt.stages.pillars import Grid
-from pointpillars_trt.stages.postprocess import _suppress
+from pointpillars_trt.stages.postprocess import decode_and_suppress
 
 T = TypeVar("T")
 
@@ -144,7 +144,7 @@ class TorchDetector:
         logits, candidates, rows = (tensor.numpy() for tensor in self._results)
         count = np.count_nonzero(logits >= self._decoder.min_logit)
         self._head[candidates[:count] // self._per_cell] = rows[:count]
-        kept = _suppress(self._head, candidates[:count], self._table, self._decoder)
+        kept = decode_and_suppress(self._head, candidates[:count], self._table, self._decoder)
         return to_detections(kept, self._classes)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 
 from pointpillars_trt.engines.tensorrt import TensorRTEngine, cached_engine
-from pointpillars_trt.engines.tensorrt_build import Profile
 from pointpillars_trt.gpu.device import Device
 from pointpillars_trt.gpu.stream import SETUP
 from pointpillars_trt.model.device_graphs import device_graphs
@@ -17,14 +16,14 @@ from pointpillars_trt.model.folder import Model
 from pointpillars_trt.model.graph import inputs_of
 from pointpillars_trt.pipeline.base import Options, Pipeline, warn_about_counts
 from pointpillars_trt.pipeline.lane import Bucket, Lane, capacity_for
-from pointpillars_trt.pipeline.plans import POINT_ROWS, read_plans
+from pointpillars_trt.pipeline.plans import POINT_ROWS, exactly, read_plans
 from pointpillars_trt.pipeline.sources import Source, locate
 from pointpillars_trt.records import Array, Detections, Precision
 from pointpillars_trt.stages.boxes import to_detections
 from pointpillars_trt.stages.pillars import Pillars
 
-# Longer lists run in chunks.
-BATCHES = Profile(1, 8, 8)
+# Each has its own backbone engine, made on first need. Other lists run in chunks.
+BATCHES: tuple[int, ...] = (1, 2, 4, 8)
 # While one lane computes, the host fills the other.
 IN_FLIGHT = 2
 
@@ -34,15 +33,14 @@ class CudaPipeline(Pipeline):
         super().__init__(model, "tensorrt", precision, options)
         self.graphs, self._gpu = device_graphs(model, precision), gpu
         self._columns = model.config.encoder.point_columns
-        self._batched: TensorRTEngine | None = None
+        self._batches = BATCHES
         if options.engines is None:
-            self._pfe, self._rpn = map(self._engine, (self.graphs.pfe, self.graphs.rpn))
+            self._pfe, self._rpn = self._engine(self.graphs.pfe), {1: self._engine(self.graphs.rpn)}
         else:
-            plans = read_plans(options.engines, model, precision)
-            self._pfe, self._rpn = (TensorRTEngine(plan, gpu) for plan in plans)
-            self._batched = self._rpn
-        self._max_batch = (self._batched.profile if self._batched else BATCHES).max
-        self.library, self.device, self.make_engine = self._rpn.library, gpu.name, self._engine
+            pfe, rpn = read_plans(options.engines, model, precision)
+            self._pfe, self._batches = TensorRTEngine(pfe, gpu), tuple(rpn)
+            self._rpn = {batch: TensorRTEngine(plan, gpu) for batch, plan in rpn.items()}
+        self.library, self.device, self.make_engine = self._pfe.library, gpu.name, self._engine
         self._lanes: list[Lane] = []
         self._idle: dict[int, list[Lane]] = defaultdict(list)
         with self._lane() as lane:  # so that a GPU that cannot run the engines fails here
@@ -50,7 +48,7 @@ class CudaPipeline(Pipeline):
 
     def _engine(self, graph: onnx.ModelProto) -> TensorRTEngine:
         takes_rows = any(len(tensor.shape) == 2 for tensor in inputs_of(graph))
-        return cached_engine(graph, self._gpu, POINT_ROWS if takes_rows else Profile())
+        return cached_engine(graph, self._gpu, POINT_ROWS if takes_rows else exactly(1))
 
     def detect(self, scans: Sequence[Any], timed: bool = False) -> list[Detections]:
         with self._turn, self._gpu:
@@ -71,11 +69,11 @@ class CudaPipeline(Pipeline):
         return self._overlapped(batches(), timed)
 
     def _chunks(self, sources: list[Source]) -> Iterator[list[Source]]:
-        """Powers of two, so that few graphs serve every batch size and none runs empty frames."""
+        """The largest batches that there are engines for, so that none runs empty frames."""
         rows = capacity_for(max((source.length for source in sources), default=0)) + 1
-        limit = min(self._max_batch, POINT_ROWS.max // rows)
         while sources:
-            size = 1 << (min(len(sources), limit).bit_length() - 1)
+            limit = min(len(sources), POINT_ROWS.max // rows)
+            size = max(batch for batch in self._batches if batch <= limit)
             yield sources[:size]
             sources = sources[size:]
 
@@ -109,11 +107,10 @@ class CudaPipeline(Pipeline):
     def _take(self, batch: int) -> Lane:
         if self._idle[batch]:
             return self._idle[batch].pop()
-        if batch > 1 and self._batched is None:
-            self._batched = cached_engine(self.graphs.rpn, self._gpu, BATCHES)
-        rpn = self._batched if batch > 1 and self._batched else self._rpn
+        if batch not in self._rpn:
+            self._rpn[batch] = cached_engine(self.graphs.rpn, self._gpu, exactly(batch))
         with SETUP:
-            self._lanes.append(Lane(self.model, self._pfe, rpn, batch, self.score))
+            self._lanes.append(Lane(self.model, self._pfe, self._rpn[batch], batch, self.score))
         return self._lanes[-1]
 
     def _start(self, sources: list[Source], timed: bool) -> Lane:
@@ -132,7 +129,7 @@ class CudaPipeline(Pipeline):
             self._idle[lane.batch].append(lane)
 
     def gpu_memory(self) -> int:
-        engines = {self._pfe, self._rpn, self._batched or self._rpn}
+        engines = (self._pfe, *self._rpn.values())
         return sum(lane.stream.allocated for lane in self._lanes) + sum(e.size for e in engines)
 
     @contextmanager

@@ -1,8 +1,11 @@
-"""A folder of engines built ahead of time: pfe.plan, rpn.plan and engines.yaml."""
+"""A folder of engines built ahead of time: pfe.plan, an rpn plan a batch size, engines.yaml."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
+
+from pydantic import PositiveInt
 
 from pointpillars_trt.engines.tensorrt_build import Profile, build_plan, library
 from pointpillars_trt.errors import PointPillarsError
@@ -22,7 +25,8 @@ class Manifest(Section):
     precision: Precision
     library: str
     model: str
-    plans: dict[Literal["pfe", "rpn"], str]
+    batches: tuple[PositiveInt, ...]
+    plans: dict[str, str]
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -33,28 +37,30 @@ def write_plans(
     model: Model,
     precision: Precision,
     folder: Path,
-    batches: Profile,
+    batches: Iterable[int] = (1,),
     workspace_mb: int | None = None,
     gpu: bool = True,
 ) -> None:
-    """With `gpu`, the current GPU is the target."""
+    """With `gpu`, the current GPU is the target. A batch of one is always built."""
     graphs = device_graphs(model, precision)
-    pfe = build_plan(graphs.pfe, POINT_ROWS, workspace_mb, gpu)
-    rpn = build_plan(graphs.rpn, batches, workspace_mb, gpu)
-    write_atomic(folder / "pfe.plan", pfe)
-    write_atomic(folder / "rpn.plan", rpn)
+    plans = {"pfe": build_plan(graphs.pfe, POINT_ROWS, workspace_mb, gpu)}
+    for batch in sorted({1, *batches}):
+        plans[rpn_name(batch)] = build_plan(graphs.rpn, exactly(batch), workspace_mb, gpu)
+    for name, plan in plans.items():
+        write_atomic(folder / f"{name}.plan", plan)
     manifest = Manifest(
         format_version=1,
         precision=precision,
         library=library().name,
         model=_model_digest(model),
-        plans={"pfe": _digest(pfe), "rpn": _digest(rpn)},
+        batches=tuple(sorted({1, *batches})),
+        plans={name: _digest(plan) for name, plan in plans.items()},
     )
     write_settings(manifest, folder / "engines.yaml")
 
 
-def read_plans(folder: Path, model: Model, precision: Precision) -> list[bytes]:
-    """The plans of pfe and rpn, once they are known to be whole and to be this model's."""
+def read_plans(folder: Path, model: Model, precision: Precision) -> tuple[bytes, dict[int, bytes]]:
+    """The plan of pfe, and of rpn for each batch size, known to be whole and this model's."""
     manifest = read_manifest(folder)
     if manifest.model != _model_digest(model):
         raise PointPillarsError(f"the engines in {folder} were built from another model")
@@ -62,13 +68,24 @@ def read_plans(folder: Path, model: Model, precision: Precision) -> list[bytes]:
         raise PointPillarsError(
             f"the engines in {folder} are {manifest.precision}, not {precision}"
         )
-    plans = []
-    for name in ("pfe", "rpn"):
+
+    def read(name: str) -> bytes:
         path = folder / f"{name}.plan"
-        plans.append(path.read_bytes() if path.is_file() else b"")
-        if _digest(plans[-1]) != manifest.plans.get(name):
+        plan = path.read_bytes() if path.is_file() else b""
+        if _digest(plan) != manifest.plans.get(name):
             raise PointPillarsError(f"{path} is missing or damaged; run `pointpillars build` again")
-    return plans
+        return plan
+
+    return read("pfe"), {batch: read(rpn_name(batch)) for batch in {1, *manifest.batches}}
+
+
+def exactly(batch: int) -> Profile:
+    """A backbone is built for one batch size. Built for a range, it takes nearly twice as long."""
+    return Profile(batch, batch, batch)
+
+
+def rpn_name(batch: int) -> str:
+    return "rpn" if batch == 1 else f"rpn.batch{batch}"
 
 
 def _digest(content: bytes) -> str:

@@ -35,7 +35,7 @@ class BoxSelector:
             covered = cover.ravel()[candidates // decoder.classes] >= decoder.min_pillars
             candidates, logits = candidates[covered], logits[covered]
         best = np.argsort(-logits, kind="stable")[: decoder.max_candidates]
-        return _suppress(flat, candidates[best], self._table, decoder)
+        return decode_and_suppress(flat, candidates[best], self._table, decoder)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -70,7 +70,7 @@ def _count_cover(cells: Array, by_column: Array, by_row: Array, cover: Array) ->
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _suppress(head: Array, ranked: Array, table: Array, decoder: Decoder) -> Array:
+def decode_and_suppress(head: Array, ranked: Array, table: Array, decoder: Decoder) -> Array:
     """Greedy NMS: a candidate stays unless a better one that stayed overlaps it."""
     rows = np.empty((decoder.max_boxes, ROW), np.float32)
     kept = 0

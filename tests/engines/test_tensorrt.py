@@ -31,8 +31,9 @@ def test_a_graph_that_cannot_be_parsed_names_the_node_and_the_parts_that_can():
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 def test_built_plans_are_read_back_only_whole_and_for_their_own_model(tmp_path, precision):
     model = tiny_model()
-    write_plans(model, precision, tmp_path, Profile(1, 2, 4), gpu=False)
-    assert read_plans(tmp_path, model, precision)[1] == (tmp_path / "rpn.plan").read_bytes()
+    write_plans(model, precision, tmp_path, (4,), gpu=False)
+    _, rpn = read_plans(tmp_path, model, precision)
+    assert set(rpn) == {1, 4} and rpn[1] == (tmp_path / "rpn.plan").read_bytes()
     with pytest.raises(PointPillarsError, match="another model"):
         read_plans(tmp_path, tiny_model(seed=1), precision)
     (tmp_path / "rpn.plan").write_bytes(b"cut")
@@ -52,7 +53,7 @@ def test_an_engine_runs_host_arrays_and_checks_them(gpu):
 
 def test_built_plans_run(gpu, tiny_folder, tmp_path):
     with gpu:
-        write_plans(load_model(tiny_folder), "fp32", tmp_path, Profile(1, 1, 2))
+        write_plans(load_model(tiny_folder), "fp32", tmp_path, (3,))
     detector, scan = Detector(tiny_folder, engines=tmp_path), random_scan()
     want = Detector(tiny_folder, "onnxruntime")(scan)
     assert (detector.backend, detector.precision) == ("tensorrt", "fp32")
