@@ -1,6 +1,7 @@
 """The entry point: the verbs, and how errors and warnings reach the user."""
 
 import importlib
+import io
 import pkgutil
 import sys
 import warnings
@@ -29,6 +30,8 @@ for _found in pkgutil.iter_modules(cli.__path__):
 
 def main(args: Sequence[str] | None = None) -> None:
     """Exit with 0 for success, 1 for a failed check, and 2 for bad input or usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: err.print(f"warning: {message}")
         try:
