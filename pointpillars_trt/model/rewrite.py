@@ -13,13 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from pointpillars_trt.errors import BackendUnavailable
 from pointpillars_trt.model.check import fitted, padded_shape
 from pointpillars_trt.model.draft import Draft
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.model.graph import Tensor, attribute
-from pointpillars_trt.model.precision import FLOAT, to_half
-from pointpillars_trt.records import Precision
+from pointpillars_trt.model.precision import FLOAT
 
 TO_CHANNELS_FIRST, TO_CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
 
@@ -28,17 +26,6 @@ TO_CHANNELS_FIRST, TO_CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
 class Graphs:
     pfe: onnx.ModelProto
     rpn: onnx.ModelProto
-
-
-def host_graphs(model: Model, precision: Precision) -> Graphs:
-    """For the host pipeline, whose kernels exchange FP32 with the engines at any precision."""
-    pfe, rpn = encoder_draft(model), backbone_draft(model)
-    if precision == "int8":
-        raise BackendUnavailable("this model has no INT8 calibration")
-    if precision == "fp16":
-        to_half(pfe, half_inputs=False, half_outputs=False)
-        to_half(rpn, half_inputs=False, half_outputs=False)
-    return Graphs(pfe.finish("pfe"), rpn.finish("rpn"))
 
 
 def encoder_draft(model: Model) -> Draft:
