@@ -1,6 +1,7 @@
 """`pointpillars bench`."""
 
 from pathlib import Path
+from time import perf_counter
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from pointpillars_trt.cli import common
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import write_atomic
+from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.base import Options
 
 
@@ -28,6 +30,8 @@ def command(
     ] = None,
     score: common.ScoreOption = None,
     engines: common.EnginesOption = None,
+    columns: Annotated[int | None, typer.Option(help="As in infer.")] = None,
+    topic: Annotated[str | None, typer.Option(help="As in infer.")] = None,
     batch: Annotated[
         str | None, typer.Option(metavar="SIZES", help="Also sweep batches: 1,2,4,...,256.")
     ] = None,
@@ -45,7 +49,7 @@ def command(
     as_json: common.JsonOption = False,
 ) -> None:
     """Time each stage on every backend and precision, and check that the boxes stay the same."""
-    from pointpillars_trt.measure.bench import choose_rows, run_bench
+    from pointpillars_trt.measure.bench import Bench, choose_rows
     from pointpillars_trt.measure.bench_text import FORMATS
     from pointpillars_trt.measure.timing import parse_batches
     from pointpillars_trt.measure.workload import check_seconds, open_scans
@@ -63,8 +67,12 @@ def command(
     if not scans:
         common.err.print("No scan given: using the sample, a synthetic street.")
 
-    options, (frames, labels) = Options(score, engines=engines), open_scans(scans or [])
-    report = run_bench(model, frames, rows, options, seconds, sizes, labels, common.err.print)
+    options, start = Options(score, engines=engines), perf_counter()
+    loaded = load_model(model)
+    load_s = perf_counter() - start
+    frames, labels = open_scans(scans or [], loaded, columns, topic)
+    bench = Bench(loaded, frames, options, seconds, labels, common.err.print)
+    report = bench.run(rows, sizes, model, load_s)
     print(FORMATS[".json" if as_json else ".md"](report), end="")
     for path in out or []:
         write_atomic(path, FORMATS[path.suffix.lower()](report))

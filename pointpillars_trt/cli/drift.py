@@ -27,6 +27,8 @@ def command(
     model: common.ModelOption = "standard",
     score: common.ScoreOption = None,
     engines: common.EnginesOption = None,
+    columns: Annotated[int | None, typer.Option(help="As in infer.")] = None,
+    topic: Annotated[str | None, typer.Option(help="As in infer.")] = None,
     tolerance: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=LIMIT", help="Change a limit, as in rpn=0.02. May be repeated."),
@@ -71,7 +73,8 @@ def command(
     else:
         if not scans:
             common.err.print("No scan given: using the sample, a synthetic street.")
-        options, (frames, labels) = Options(score, engines=engines), open_scans(scans or [])
+        options = Options(score, engines=engines)
+        frames, labels = open_scans(scans or [], loaded, columns, topic)
         first = open_side(loaded, reference, options if save else Options(score))
         if save:
             saved = record_reference(first, frames, seconds)

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from time import perf_counter
 from typing import Literal
@@ -23,9 +23,11 @@ from pointpillars_trt.measure.timing import (
     time_frames,
 )
 from pointpillars_trt.measure.tolerances import Side
-from pointpillars_trt.model.folder import Model, load_model
+from pointpillars_trt.model.folder import Model
 from pointpillars_trt.pipeline.backends import BACKENDS, open_pipeline
 from pointpillars_trt.pipeline.base import Options, Pipeline
+
+Choice = tuple[str, str | None]  # a backend, and a precision or None for its default
 
 BASELINE = ("onnxruntime", "fp32")
 MAX_SCANS = 256  # all are held in memory, so that no time goes on reading them
@@ -60,13 +62,13 @@ class BenchReport(Section):
     unavailable: list[Unavailable]
 
 
-def choose_rows(backends: Sequence[str], precisions: Sequence[str]) -> list[tuple[str, str | None]]:
+def choose_rows(backends: Sequence[str], precisions: Sequence[str]) -> list[Choice]:
     """Everything on offer, narrowed to the names given. PyTorch is for checking, not for speed."""
     if unknown := set(precisions) - set(PRECISIONS):
         raise PointPillarsError(
             f"unknown precision {min(unknown)!r}; choose {', '.join(PRECISIONS)}"
         )
-    rows: list[tuple[str, str | None]] = []
+    rows: list[Choice] = []
     for name in backends or [name for name in BACKENDS if name != "torch"]:
         if name in BACKENDS:
             offered = [known for known in PRECISIONS if known in BACKENDS[name].precisions]
@@ -78,56 +80,46 @@ def choose_rows(backends: Sequence[str], precisions: Sequence[str]) -> list[tupl
     return list(dict.fromkeys(rows))
 
 
-def run_bench(
-    source: str,
-    scans: Iterable[Scan],
-    wanted: Sequence[tuple[str, str | None]],
-    options: Options,
-    seconds: float,
-    batches: Sequence[int] = (),
-    labels: KittiFolder | None = None,
-    progress: Callable[[str], None] = lambda _: None,
-) -> BenchReport:
+class Bench:
     """`seconds` bounds each of a row's timing, drift check and sweep."""
-    start = perf_counter()
-    model = load_model(source)
-    load_s = perf_counter() - start
-    bench = _Bench(model, list(islice(scans, MAX_SCANS)), options, seconds, labels, progress)
-    baseline = bench.measure(*BASELINE, batches if BASELINE in wanted else ())
-    assert isinstance(baseline, Row)
-    results = [baseline if key == BASELINE else bench.measure(*key, batches) for key in wanted]
-    rows = [result for result in results if isinstance(result, Row)]
-    unavailable = list(
-        _by_cause([entry for entry in results if isinstance(entry, Unavailable)], rows)
-    )
-    if not rows:
-        raise BackendUnavailable("; ".join(f"{u.backend}: {u.reason}" for u in unavailable))
-    return BenchReport(
-        model=source,
-        scans=len(bench.scans),
-        mean_points=sum(len(scan.points) for scan in bench.scans) // len(bench.scans),
-        load_s=load_s,
-        baseline_ms=baseline.timings_ms["total"],
-        machine=machine.describe_machine(),
-        rows=rows,
-        unavailable=unavailable,
-    )
 
+    def __init__(
+        self,
+        model: Model,
+        scans: Iterable[Scan],
+        options: Options,
+        seconds: float,
+        labels: KittiFolder | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self.model, self.scans, self.labels = model, list(islice(scans, MAX_SCANS)), labels
+        self.options, self.seconds, self.progress = options, seconds, progress
+        # Both come from the first row measured, and serve all the others.
+        self.reference: Reference | None = None
+        self.baseline_ms = 0.0
 
-@dataclass
-class _Bench:
-    """The first row measured is the baseline. It runs once, however many rows are held to it."""
+    def run(
+        self, wanted: Sequence[Choice], batches: Sequence[int], name: str, load_s: float
+    ) -> BenchReport:
+        """The baseline is measured even when it is not wanted as a row."""
+        baseline = self._measure(*BASELINE, batches if BASELINE in wanted else ())
+        results = [baseline if key == BASELINE else self._measure(*key, batches) for key in wanted]
+        rows = [result for result in results if isinstance(result, Row)]
+        unavailable = list(_by_cause([r for r in results if isinstance(r, Unavailable)], rows))
+        if not rows:
+            raise BackendUnavailable("; ".join(f"{u.backend}: {u.reason}" for u in unavailable))
+        return BenchReport(
+            model=name,
+            scans=len(self.scans),
+            mean_points=sum(len(scan.points) for scan in self.scans) // len(self.scans),
+            load_s=load_s,
+            baseline_ms=self.baseline_ms,
+            machine=machine.describe_machine(),
+            rows=rows,
+            unavailable=unavailable,
+        )
 
-    model: Model
-    scans: list[Scan]
-    options: Options
-    seconds: float
-    labels: KittiFolder | None
-    progress: Callable[[str], None]
-    reference: Reference | None = None
-    baseline_ms: float | None = None
-
-    def measure(
+    def _measure(
         self, backend: str, precision: str | None, batches: Sequence[int]
     ) -> Row | Unavailable:
         gc.collect()  # the last row's engines are not this row's memory

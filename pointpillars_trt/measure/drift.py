@@ -1,10 +1,12 @@
 """The drift check: does one pipeline give another's results, and if not, from where on?"""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
+from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import Section
 from pointpillars_trt.io.kitti import KittiFolder
 from pointpillars_trt.io.scans import Scan
@@ -72,7 +74,11 @@ def compare_pipelines(
     report = _report(side, comparison, next(remaining, None) is None, labels)
     for stage in NETWORKS if layers else ():
         if report.fault is None or report.fault.stage == stage:
-            search = LayerSearch(reference, against, stage, comparison.worst_scan(stage))
+            try:
+                search = LayerSearch(reference, against, stage, comparison.worst_scan(stage))
+            except PointPillarsError as error:  # the verdict on the stages still stands
+                warnings.warn(f"cannot look inside {stage}: {error}", stacklevel=2)
+                continue
             found = search.report(getattr(report.tolerances, stage) if report.fault else math.inf)
             report.layers.append(found)
             if found.fault and reproduction:

@@ -42,11 +42,11 @@ class LayerReport(Section):
 
 
 @dataclass(frozen=True, eq=False)
-class LayerRun:
-    """One side's graph, and what went into and came out of it."""
+class Bound:
+    """A graph with its inputs, whose shapes fix that of every tensor in it."""
 
     graph: onnx.ModelProto
-    tensors: dict[str, Array]
+    feeds: dict[str, Array]
 
 
 class LayerSearch:
@@ -59,14 +59,18 @@ class LayerSearch:
         inputs = encoder_inputs(trace.pillars, self._config) if stage == "pfe" else [trace.canvas]
         sides = [_bound(getattr(side.graphs, stage), inputs) for side in (reference, against)]
         known = dict(_layers(sides[0]))
-        self._ops = {name: known[name] for name, _ in _layers(sides[1]) if name in known}
-        self._expected = _run(reference, sides[0], list(self._ops))
-        self._actual = _run(against, sides[1], list(self._ops))
+        shared = [name for name, _ in _layers(sides[1]) if name in known]
+        expected, actual = _run(reference, sides[0], shared), _run(against, sides[1], shared)
+        # An engine may offer only some tensors, and a rewrite may have narrowed some.
+        both = (name for name in shared if name in expected and name in actual)
+        self._ops = {n: known[n] for n in both if expected[n].shape == actual[n].shape}
+        self._graph, self._expected = sides[1].graph, expected
+        self._actual = sides[1].feeds | {name: actual[name] for name in self._ops}
 
     def report(self, limit: float) -> LayerReport:
         layers = []
         for name, op in self._ops.items():
-            sides = (side.tensors[name] for side in (self._expected, self._actual))
+            sides = (side[name] for side in (self._expected, self._actual))
             error = tensor_error(*(_live(side, self._cells, self._config) for side in sides))
             layers.append(Layer(name=name, op=op, **dict(error)))
         fault = _first_at_fault(layers, limit)
@@ -74,7 +78,7 @@ class LayerSearch:
 
     def save_reproduction(self, name: str, folder: Path) -> None:
         """The nodes from the last shared tensors to `name`, their inputs, and both results."""
-        graph, tensors = self._actual.graph, self._actual.tensors
+        graph, tensors = self._graph, self._actual
         sources, wanted = [], {name}
         for node in reversed(graph.graph.node):
             if wanted.intersection(node.output):
@@ -85,7 +89,7 @@ class LayerSearch:
         write_atomic(folder / "layer.onnx", layer.SerializeToString())
         archives: dict[str, dict[str, Any]] = {
             "inputs": {source: tensors[source] for source in sources},
-            "expected": {name: self._expected.tensors[name]},
+            "expected": {name: self._expected[name]},
             "actual": {name: tensors[name]},
         }
         for file, arrays in archives.items():
@@ -102,7 +106,7 @@ def _first_at_fault(layers: Sequence[Layer], limit: float) -> str | None:
     for source, layer in zip([None, *layers], layers, strict=False):
         if layer.non_finite:
             return layer.name
-        if source and layer.op == "Relu" and layer.max_abs <= source.max_abs:
+        if source and source.op != layer.op == "Relu" and layer.max_abs <= source.max_abs:
             continue  # it added nothing, however large the error is beside the little it lets by
         if layer.relative / before > growth:
             growth, culprit = layer.relative / before, layer.name
@@ -112,8 +116,7 @@ def _first_at_fault(layers: Sequence[Layer], limit: float) -> str | None:
     return None
 
 
-def _bound(graph: onnx.ModelProto, inputs: Sequence[Array]) -> LayerRun:
-    """A copy with the shapes of these inputs, so that the shape of every tensor is known."""
+def _bound(graph: onnx.ModelProto, inputs: Sequence[Array]) -> Bound:
     feeds = {
         tensor.name: array.reshape([size or -1 for size in tensor.shape]).astype(tensor.dtype)
         for tensor, array in zip(inputs_of(graph), inputs, strict=True)
@@ -125,27 +128,29 @@ def _bound(graph: onnx.ModelProto, inputs: Sequence[Array]) -> LayerRun:
             value.type.tensor_type.shape.dim, feeds[value.name].shape, strict=True
         ):
             axis.dim_value = size
-    return LayerRun(onnx.shape_inference.infer_shapes(fixed, data_prop=True), feeds)
+    return Bound(onnx.shape_inference.infer_shapes(fixed, data_prop=True), feeds)
 
 
-def _layers(run: LayerRun) -> Iterator[tuple[str, str]]:
+def _layers(bound: Bound) -> Iterator[tuple[str, str]]:
     """The name and operator of each floating-point tensor that depends on the input, in order."""
-    graph = run.graph.graph
+    graph = bound.graph.graph
     typed = describe(v for v in [*graph.value_info, *graph.output] if v.type.tensor_type.elem_type)
     floats = {t.name for t in typed if t.dtype.kind == "f" and t.shape and None not in t.shape}
-    reached = set(run.tensors)
+    reached = set(bound.feeds)
     for node in graph.node:
         if reached.intersection(node.input):
             reached.update(node.output)
             yield from ((name, node.op_type) for name in node.output if name in floats)
 
 
-def _run(pipeline: Pipeline, run: LayerRun, names: Sequence[str]) -> LayerRun:
+def _run(pipeline: Pipeline, bound: Bound, names: Sequence[str]) -> dict[str, Array]:
     exposed = onnx.ModelProto()
-    exposed.CopyFrom(run.graph)
+    exposed.CopyFrom(bound.graph)
     hidden = set(names) - {value.name for value in exposed.graph.output}
-    exposed.graph.output.extend(v for v in run.graph.graph.value_info if v.name in hidden)
-    return LayerRun(run.graph, run.tensors | pipeline.make_engine(exposed).run(run.tensors))
+    exposed.graph.output.extend(v for v in bound.graph.graph.value_info if v.name in hidden)
+    engine = pipeline.make_engine(exposed)
+    # PyTorch runs its own modules, not the graph, and offers some of the same tensors.
+    return getattr(engine, "activations", engine.run)(bound.feeds)
 
 
 def _live(tensor: Array, cells: Array, config: ModelConfig) -> Array:

@@ -53,9 +53,9 @@ class BatchTiming(Section):
 
 def time_frames(pipeline: Pipeline, scans: Sequence[Array], seconds: float) -> Timing:
     def every_path(points: Array) -> None:
+        list(pipeline.stream([points, points]))  # two in flight, each with its own buffers
         pipeline.detect([points])
         pipeline.detect([points], timed=True)
-        list(pipeline.stream([points]))
 
     start = perf_counter()
     _warm_up(every_path, sorted(scans, key=len), seconds / 4)

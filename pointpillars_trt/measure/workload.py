@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from time import perf_counter
 from typing import TypeVar
@@ -9,17 +10,27 @@ from typing import TypeVar
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.io.kitti import KittiFolder
 from pointpillars_trt.io.scans import SAMPLE, Scan, iter_scans
+from pointpillars_trt.model.folder import Model
 
 T = TypeVar("T")
 
 
-def open_scans(paths: Sequence[Path]) -> tuple[Iterator[Scan], KittiFolder | None]:
+def open_scans(
+    paths: Sequence[Path], model: Model, columns: int | None = None, topic: str | None = None
+) -> tuple[Iterator[Scan], KittiFolder | None]:
     """The scans, or the sample if there are none. One labelled folder also gives its labels."""
-    if len(paths) == 1:
+    needed = model.config.encoder.point_columns
+    columns = needed if columns is None and needed > 4 else columns
+    scans, folder = iter_scans(paths or [SAMPLE], columns=columns, topic=topic), None
+    if len(paths) == 1 and columns is None:
         with suppress(PointPillarsError):
             folder = KittiFolder(paths[0])
-            return (Scan(name, folder.points(name), folder.root) for name in folder.frames), folder
-    return iter_scans(paths or [SAMPLE]), None
+    if folder:
+        scans = (Scan(name, folder.points(name), folder.root) for name in folder.frames)
+    first = next(scans, None)  # so that bad input is reported before the wait for an engine
+    if first is None:
+        raise PointPillarsError(f"{paths[0]} holds no scans")
+    return chain([first], scans), folder
 
 
 def within(seconds: float, items: Iterable[T], at_least: int = 1) -> Iterator[T]:
