@@ -1,8 +1,5 @@
 """The two sides of a drift check, from names such as tensorrt:fp16."""
 
-from contextlib import suppress
-
-from pointpillars_trt.errors import BackendUnavailable
 from pointpillars_trt.measure.tolerances import Side
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.pipeline.backends import BACKENDS, open_pipeline
@@ -21,10 +18,9 @@ def open_side(model: Model, name: str, options: Options) -> Pipeline:
 
 
 def open_rival(model: Model, reference: Side, options: Options) -> Pipeline:
-    """What a user would run here, or if that is the reference, its next precision."""
+    """What a user would run here, or if that is the reference, the other of FP32 and FP16."""
     fastest = open_pipeline(model, "auto", None, options)
-    if (fastest.backend, fastest.precision) == (reference.backend, reference.precision):
-        for precision in BACKENDS[fastest.backend].precisions[1:]:
-            with suppress(BackendUnavailable):
-                return open_pipeline(model, fastest.backend, precision, options)
-    return fastest
+    if (fastest.backend, fastest.precision) != (reference.backend, reference.precision):
+        return fastest
+    other = "fp16" if fastest.precision == "fp32" else "fp32"
+    return open_pipeline(model, fastest.backend, other, options)

@@ -50,14 +50,11 @@ def plot_sweep(report: BenchReport, path: Path) -> None:
         latency.plot(batches, [p.latency_ms for p in points], ".-", color=colour, label=name)
         throughput.plot(batches, [p.fps for p in points], ".-", color=colour)
         for knee in (point for point in points if point.batch == row.levels_off):
-            throughput.plot(knee.batch, knee.fps, "o", color=colour, fillstyle="none", ms=11)
-    rates = [point.fps for row in report.rows for point in row.sweep if point.fps]
+            throughput.plot(
+                knee.batch, knee.fps, "o", color=colour, fillstyle="none", ms=11, clip_on=False
+            )
     latency.set(ylabel="ms a batch", yscale="log")
-    throughput.set_ylabel("frames a second")
-    if max(rates) > _SCALE_STEP * min(rates):
-        throughput.set_yscale("log")
-    else:
-        throughput.set_ylim(0, 1.1 * max(rates))
+    throughput.set(ylabel="frames a second", ylim=(0, 1.05 * throughput.get_ylim()[1]))
     for axes in (latency, throughput):
         axes.set(xlabel="scans in a batch", xscale="log")
         axes.set_xticks(sizes, map(str, sizes))

@@ -56,6 +56,13 @@ def test_fp16_passes_its_own_tolerances_and_fails_tighter_ones(drift):
     assert tight["fault"]["stage"] == "rpn" and tight["tolerances"]["centre"] == 1
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_tensorrt_passes_and_shows_its_layers(gpu, drift, precision):
+    report = drift("--against", f"tensorrt:{precision}", "--layers")
+    assert report["fault"] is None and len(report["layers"]) == 2
+
+
 def test_with_no_options_two_different_sides_are_compared(cli, tiny_folder):
     outcome = cli("drift", "--model", tiny_folder)
     assert outcome.code == 0 and outcome.out.splitlines()[-1].startswith("PASS")
