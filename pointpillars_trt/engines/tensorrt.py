@@ -13,6 +13,7 @@ from pointpillars_trt.errors import BackendUnavailable, PointPillarsError
 from pointpillars_trt.gpu.device import Device
 from pointpillars_trt.gpu.stream import SETUP, Stream, address_of
 from pointpillars_trt.model.graph import Tensor
+from pointpillars_trt.model.rewrite import TO_CHANNELS_LAST
 from pointpillars_trt.records import Array
 
 
@@ -45,6 +46,8 @@ class TensorRTEngine(Engine):
         self.inputs, self.outputs, self.profile = [], [], Profile()
         for name in map(native.get_tensor_name, range(native.num_io_tensors)):
             shape = tuple(None if size < 0 else size for size in native.get_tensor_shape(name))
+            if native.get_tensor_format(name) != trt.module.TensorFormat.LINEAR:
+                shape = tuple(shape[axis] for axis in TO_CHANNELS_LAST)  # as it lies in memory
             tensor = Tensor(name, np.dtype(trt.module.nptype(native.get_tensor_dtype(name))), shape)
             is_input = native.get_tensor_mode(name) == trt.module.TensorIOMode.INPUT
             (self.inputs if is_input else self.outputs).append(tensor)

@@ -3,6 +3,7 @@
 Networks are strongly typed: the graph says what runs in which precision.
 """
 
+import copy
 import importlib
 from functools import cache
 from importlib.util import find_spec
@@ -11,7 +12,8 @@ from typing import Any, NamedTuple
 import onnx
 
 from pointpillars_trt.errors import BackendUnavailable, PointPillarsError, install_hint
-from pointpillars_trt.model.graph import inputs_of
+from pointpillars_trt.model.graph import attribute, inputs_of
+from pointpillars_trt.model.rewrite import TO_CHANNELS_FIRST
 
 
 class Profile(NamedTuple):
@@ -65,8 +67,13 @@ def build_plan(
     builder = module.Builder(trt.logger)
     network = builder.create_network(1 << int(module.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = module.OnnxParser(network, trt.logger)
+    graph, channels_last = _specialised(graph, profile)
     if not parser.parse(graph.SerializeToString()):
         raise PointPillarsError(_parse_report(graph, parser))
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        if tensor.name in channels_last:
+            layout = "HWC8" if tensor.dtype == module.float16 else "HWC"
+            tensor.allowed_formats = 1 << int(getattr(module.TensorFormat, layout))
 
     config = builder.create_builder_config()
     config.profiling_verbosity = module.ProfilingVerbosity.DETAILED  # lets `inspect` list layers
@@ -84,6 +91,31 @@ def build_plan(
     if plan is None:
         raise BackendUnavailable(f"{trt.name} cannot build {graph.graph.name}: {trt.take_errors()}")
     return bytes(plan)
+
+
+def _specialised(graph: onnx.ModelProto, profile: Profile) -> tuple[onnx.ModelProto, set[str]]:
+    """Fix the free axes if the profile does, and name the inputs to declare as channels-last.
+
+    Given a channels-last input and a Transpose, TensorRT copies the input into the layout that it
+    already has. Told that the same bytes are a channels-first tensor stored channels-last, it
+    reads them in place.
+    """
+    if profile.min != profile.max:
+        return graph, set()
+    graph, channels_last = copy.deepcopy(graph), set()
+    for value in graph.graph.input:
+        axes = value.type.tensor_type.shape.dim
+        shape = [max(axis.dim_value, 0) or profile.max for axis in axes]
+        readers = [node for node in graph.graph.node if value.name in node.input]
+        orders = [attribute(node, "perm") for node in readers]
+        if orders == [TO_CHANNELS_FIRST] and shape[3] % 8 == 0:  # HWC8 pads any other count
+            readers[0].op_type = "Identity"
+            readers[0].ClearField("attribute")
+            shape = [shape[axis] for axis in TO_CHANNELS_FIRST]
+            channels_last.add(value.name)
+        for axis, size in zip(axes, shape, strict=True):
+            axis.dim_value = size
+    return graph, channels_last
 
 
 def _parse_report(graph: onnx.ModelProto, failed: Any) -> str:

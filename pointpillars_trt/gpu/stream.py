@@ -123,8 +123,10 @@ class Stream:
 
     def follow(self, producer: int) -> None:
         """Start later work only after what the stream with that handle has been given so far."""
-        check(driver.cuEventRecord(self._arrival.handle, driver.CUstream(producer)))
-        check(driver.cuStreamWaitEvent(self.handle, self._arrival.handle, 0))
+        (busy,) = driver.cuStreamQuery(producer)
+        if busy:
+            check(driver.cuEventRecord(self._arrival.handle, producer))
+            check(driver.cuStreamWaitEvent(self.handle, self._arrival.handle, 0))
 
     def capture(self, enqueue: Callable[[], None]) -> Graph:
         """The work must have run once already, so that it has nothing left to compile or load."""

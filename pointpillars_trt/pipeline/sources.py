@@ -1,5 +1,6 @@
 """Where the GPU finds a scan. Arrays in device or pinned memory are read where they lie."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +29,8 @@ class Source(NamedTuple):
 
 
 def locate(points: Any, columns: int, device: Device, borrow_pinned: bool = True) -> Source:
-    if not isinstance(points, np.ndarray) and hasattr(points, "__cuda_array_interface__"):
-        return _on_device(points, columns, device)
+    if interface := getattr(points, "__cuda_array_interface__", None):
+        return _on_device(points, interface, columns, device)
     array = host_points(points, columns)
     address = 0
     if borrow_pinned:
@@ -38,8 +39,7 @@ def locate(points: Any, columns: int, device: Device, borrow_pinned: bool = True
     return Source(address, len(array), 4 * columns, 4, array)
 
 
-def _on_device(points: Any, columns: int, device: Device) -> Source:
-    interface = points.__cuda_array_interface__
+def _on_device(points: Any, interface: dict[str, Any], columns: int, device: Device) -> Source:
     shape, address = tuple(interface["shape"]), int(interface["data"][0])
     check_shape(shape, columns)
     if (dtype := np.dtype(interface["typestr"])) != np.float32:
@@ -53,9 +53,10 @@ def _on_device(points: Any, columns: int, device: Device) -> Source:
         )
     if int(context) not in (0, int(device.context)):  # memory from a pool has no context
         raise PointPillarsError(FOREIGN_CONTEXT)
-    if "stream" not in interface and hasattr(points, "__dlpack__"):
-        # torch names no stream. Asked through DLPack, it orders its current one before ours.
-        points.__dlpack__(stream=_DEFAULT_STREAM)
     row_stride, column_stride = interface.get("strides") or (4 * shape[1], 4)
-    producer = interface.get("stream") or _DEFAULT_STREAM
-    return Source(address, shape[0], row_stride, column_stride, points, int(producer))
+    producer = interface.get("stream")
+    if (torch := sys.modules.get("torch")) and isinstance(points, torch.Tensor):
+        producer = torch.cuda.current_stream(ordinal).cuda_stream  # its interface names none
+    return Source(
+        address, shape[0], row_stride, column_stride, points, int(producer or _DEFAULT_STREAM)
+    )

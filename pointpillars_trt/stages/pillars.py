@@ -107,11 +107,14 @@ def decorate(point: Array, sums: Array, count: int, cell: int, grid: Grid, out: 
     width = len(point)
     centre = centre_of(cell, grid)
     scale = 1.0 / (count * FIXED_POINT)
+    # Every load comes before the first store, so that a GPU waits for memory only once.
+    xyz, reflectance = (point[0], point[1], point[2]), point[3]
+    mean = sums[0] * scale, sums[1] * scale, sums[2] * scale
     for axis in range(3):
-        out[axis] = point[axis]
-        out[width + axis] = point[axis] - np.float32(sums[axis] * scale)
-        out[width + 3 + axis] = point[axis] - centre[axis]
-    out[3] = min(max(point[3], np.float32(0)), grid.max_reflectance)
+        out[axis] = xyz[axis]
+        out[width + axis] = xyz[axis] - np.float32(mean[axis])
+        out[width + 3 + axis] = xyz[axis] - centre[axis]
+    out[3] = min(max(reflectance, np.float32(0)), grid.max_reflectance)
     for extra in range(4, width):
         out[extra] = point[extra]
 

@@ -24,6 +24,7 @@ from pointpillars_trt.stages.boxes import (
 from pointpillars_trt.stages.preprocess_cuda import DevicePillars
 
 _BITSET = MAX_CANDIDATES // 32 + 1
+_CHUNK = 32  # a loop of fixed length is unrolled, so its loads overlap
 
 
 class _Work(NamedTuple):
@@ -45,7 +46,7 @@ class DeviceSelector:
         decoder = Decoder.of(config, score)
         self._stream, self._decoder, self._batch = stream, decoder, batch
         self._anchors = config.head_shape[0] * config.head_shape[1] * decoder.anchors
-        capacity = self._anchors * (decoder.classes if decoder.per_class else 1)
+        capacity = self._anchors * (decoder.classes if decoder.per_class else 1) + _CHUNK
         ranked = decoder.max_candidates
         self._table = stream.constant(anchor_table(config))
         self._reach = [stream.constant(reach) for reach in anchor_reach(config)]
@@ -133,10 +134,11 @@ def _rank(work: _Work, frame: int, slot: int, limit: int) -> int:
     """How many candidates beat this one. Counting stops once it is past `limit`."""
     logit, candidate = work.logits[frame, slot], work.candidates[frame, slot]
     rank, found = 0, work.found[frame]
-    for chunk in range(0, found, 128):  # loads within a chunk overlap
-        for other in range(chunk, min(chunk + 128, found)):
-            rival, earlier = work.logits[frame, other], work.candidates[frame, other] < candidate
-            rank += 1 if (rival > logit) | ((rival == logit) & earlier) else 0
+    for chunk in range(0, found, _CHUNK):
+        logits, candidates = work.logits[frame, chunk:], work.candidates[frame, chunk:]
+        for step in range(_CHUNK):
+            wins_tie = (logits[step] == logit) & (candidates[step] < candidate)
+            rank += ((logits[step] > logit) | wins_tie) & (step < found - chunk)
         if rank >= limit:
             break
     return rank

@@ -17,6 +17,9 @@ from pointpillars_trt.stages.pillars import Grid, cell_of, decorate, to_fixed
 # Where a frame's points are: four int64, with strides in bytes.
 ADDRESS, LENGTH, ROW_STRIDE, COLUMN_STRIDE = range(4)
 
+# A loop of fixed length is unrolled, so its loads overlap instead of each waiting for the last.
+_CHUNK = 16
+
 
 class DevicePillars(NamedTuple):
     """The fields of `Pillars` at full capacity, each with a leading batch axis."""
@@ -75,7 +78,7 @@ class Preprocessor:
             arrival=zeros(capacity),
             pillar=zeros(capacity),
             row=zeros(capacity),
-            members=zeros(capacity),
+            members=zeros(capacity + _CHUNK),
             population=zeros(cells),
             leader=zeros(cells),
             before_cell=zeros(cells, 3),
@@ -242,9 +245,10 @@ def _rank_points(work: _Work, pillars: DevicePillars, grid: Grid) -> None:
     start = work.segment[frame, pillar, 0]
     end = start + work.segment[frame, pillar, 1]
     slot = 0
-    for chunk in range(start, end, 32):  # loads within a chunk overlap
-        for member in range(chunk, min(chunk + 32, end)):
-            slot += 1 if work.members[frame, member] < index else 0
+    for chunk in range(start, end, _CHUNK):
+        members = work.members[frame, chunk:]
+        for step in range(_CHUNK):
+            slot += (members[step] < index) & (step < end - chunk)
         if slot >= grid.max_points:  # stopping here keeps a crowded pillar linear
             return
     work.row[frame, index] = pillars.starts[frame, pillar] + slot

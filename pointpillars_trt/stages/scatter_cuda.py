@@ -67,8 +67,10 @@ def _draw(
         if slots:
             start, count = pillars.starts[frame, pillar], pillars.counts[frame, pillar]
         floor = 0 if count < slots else start  # row 0 is an empty slot
+        last, rows = start + count - 1, encoded[frame]
         for channel in range(cuda.threadIdx.x, image.shape[2], cuda.blockDim.x):
-            best = np.float32(encoded[frame, floor, channel])
-            for row in range(start, start + count):
-                best = max(best, np.float32(encoded[frame, row, channel]))
+            best = np.float32(rows[floor, channel])
+            for row in range(start, last + 1, 4):  # four loads at a time; a repeat does no harm
+                for step in range(4):
+                    best = max(best, np.float32(rows[np.uint32(min(row + step, last)), channel]))
             image[frame, cell, channel] = best
