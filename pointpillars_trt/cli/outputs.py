@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -52,13 +53,14 @@ def label_files(folder: Path, calib: Path | None) -> Output:
         place.name == "labels" and (place.parent / "points").is_dir()
     ):
         raise PointPillarsError(f"{folder} looks like part of a data set; choose another folder")
+    dataset_of = _dataset_finder()
 
     def write(scan: Scan, found: Detections) -> None:
         path = folder / f"{scan.frame}.txt"
         inputs = (scan.path, *([calib, calib / path.name] if calib else []))
         if path.resolve() in (source.resolve() for source in inputs):
             raise PointPillarsError(f"--labels would replace {path}; choose another folder")
-        write_atomic(path, result_text(found, _calibration(scan, calib)))
+        write_atomic(path, result_text(found, _calibration(scan, calib, dataset_of(scan))))
 
     return write
 
@@ -73,8 +75,10 @@ def dumps(rig: Rig, folder: Path, kind: str, trim: bool) -> Output:
 
 
 def pictured(show: Show) -> Output:
+    dataset_of = _dataset_finder()
+
     def write(scan: Scan, found: Detections) -> None:
-        dataset = _dataset(scan)
+        dataset = dataset_of(scan)
         truth = dataset.objects(scan.frame).boxes if dataset else None
         show(Frame(scan.frame, scan.points, found, truth, scan.timestamp))
 
@@ -90,9 +94,9 @@ def require_distinct_names(files: Sequence[Path]) -> None:
         )
 
 
-def _calibration(scan: Scan, calib: Path | None) -> Calibration | None:
+def _calibration(scan: Scan, calib: Path | None, dataset: KittiFolder | None) -> Calibration | None:
     """None in a data set that is labelled in the LiDAR frame."""
-    if calib is None and (dataset := _dataset(scan)):
+    if calib is None and dataset:
         return dataset.calibration(scan.frame)
     source = calib or scan.path.absolute().parent.parent / "calib"
     if not source.exists() and calib is None:
@@ -100,15 +104,18 @@ def _calibration(scan: Scan, calib: Path | None) -> Calibration | None:
     return read_calibration(source / f"{scan.frame}.txt" if source.is_dir() else source)
 
 
-def _dataset(scan: Scan) -> KittiFolder | None:
-    """The data set that holds this scan, if it has labels for it."""
-    dataset = _dataset_around(scan.path.absolute().parent)
-    return dataset if dataset and scan.frame in dataset.frames else None
+def _dataset_finder() -> Callable[[Scan], KittiFolder | None]:
+    """A function that gives the data set with a scan's labels. It lists a folder only once."""
 
-
-@lru_cache(maxsize=1)
-def _dataset_around(scans: Path) -> KittiFolder | None:
-    try:
-        return KittiFolder(scans.parent) if scans.name.startswith(("velodyne", "points")) else None
-    except PointPillarsError:  # it has no labels
+    @lru_cache(maxsize=1)
+    def around(scans: Path) -> KittiFolder | None:
+        if scans.name.startswith(("velodyne", "points")):
+            with suppress(PointPillarsError):  # it has no labels
+                return KittiFolder(scans.parent)
         return None
+
+    def find(scan: Scan) -> KittiFolder | None:
+        dataset = around(scan.path.absolute().parent)
+        return dataset if dataset and scan.frame in dataset.frames else None
+
+    return find

@@ -13,10 +13,11 @@ from pointpillars_trt.cli.common import err
 from pointpillars_trt.errors import ScanWarning
 from pointpillars_trt.io.scans import Scan
 from pointpillars_trt.records import Array, Detections
+from pointpillars_trt.sensor.mount import reflectance_scale
 from pointpillars_trt.sensor.rig import Rig
 
 # The check of a scan costs many frames on a GPU. A few files may each be from another sensor, but
-# thousands are from one.
+# thousands are from one, unless the format or the reflectance scale changes.
 _CHECK_FIRST, _CHECK_EVERY = 20, 200
 
 
@@ -29,6 +30,7 @@ def detect_each(
         rig.detect([first.points])  # so that no timing includes loading kernels or warming up
     pending: deque[Scan] = deque()
     said: set[str] = set()
+    sources: set[tuple[str, float]] = set()
 
     def feed() -> Iterator[Array]:
         for scan in _read_ahead(first, rest):
@@ -39,7 +41,9 @@ def detect_each(
         task = bar.add_task("", total=1)
         for index, (found, caught) in enumerate(_with_warnings(rig.stream(feed()))):
             scan, notes = pending.popleft(), {}
-            if index < _CHECK_FIRST or index % _CHECK_EVERY == 0:
+            source = scan.path.suffix, reflectance_scale(scan.points, 1)
+            if index < _CHECK_FIRST or index % _CHECK_EVERY == 0 or source not in sources:
+                sources.add(source)
                 notes = rig.advise(scan.points).warnings(flags=True)
             notes |= {re.sub(r"[\d,]+", "", message): message for message in caught}
             for kind in [kind for kind in notes if kind not in said]:

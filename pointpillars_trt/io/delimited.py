@@ -70,22 +70,29 @@ def _find_table(lines: list[str], layout: Layout) -> tuple[int, str, int, list[i
         if _is_point(line, mark)
     )
     first, delimiter = next(starts, (len(lines), ","))
-    above = lines[first - 1] if first else ""
+    # Units or a remark may come between the names and the points.
+    preamble = lines[:first]
+    if first > 1 and not re.search(r"\d|(?i:\bx\b)", preamble[-1]) and "x" in preamble[-2].lower():
+        preamble.pop()
+    above = preamble[-1] if preamble else ""
     names = _names(above)
     width = _filled(_split(lines[first], delimiter)) if first < len(lines) else 0
     try:
         return first, delimiter, max(width, len(names)), layout.by_name(names)
     except PointPillarsError as error:
         if not width:
-            raise PointPillarsError("it has no line of three or more numbers") from None
-        if len(names) >= width and not above.startswith(_COMMENT):
+            raise PointPillarsError(
+                f"its lines are not three or more plain numbers: {above[:80]!r}"
+            ) from None
+        if _filled(names) >= width and not above.startswith(_COMMENT):
             raise PointPillarsError(f"taking {above!r} as the header, {error}") from None
     return first, delimiter, width, list(layout.by_position(width))
 
 
 def _is_point(line: str, delimiter: str) -> bool:
     """Three numbers or more. There may be other cells, such as a date."""
-    cells = [] if line.startswith(_COMMENT) else _split(line, delimiter)
+    # pandas heads its index with an empty cell, and may number the other columns from 0.
+    cells = [] if line.startswith((*_COMMENT, ",0,1,2")) else _split(line, delimiter)
     return sum(bool(cell.strip()) and _number(cell, delimiter) is not None for cell in cells) >= 3
 
 

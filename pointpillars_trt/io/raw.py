@@ -25,7 +25,7 @@ _TEXT = bytes(range(32, 127)) + b"\t\r\n"
 _WIDTHS = (3, 4, 5, 6, 7)
 _BLOCK = 420  # values: a whole number of points of every width
 # How much more of the variance another width must explain than the usual one. KITTI scans give
-# their own width 0.5 or more, and a wrong one 0.2 at most.
+# their own width about 0.6 or more, and a wrong one 0.25 at most.
 _CLEARLY = 0.1
 
 

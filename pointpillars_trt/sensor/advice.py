@@ -38,7 +38,8 @@ class Advice(NamedTuple):
         said = {}
         if self.findings:
             options = {k: v for found in self.findings.values() for k, v in found.options.items()}
-            said[" ".join(self.findings)] = (
+            # Lengths and angles vary a little from scan to scan. A scale that varies is news.
+            said[f"{list(self.findings)} {options.get('reflectance_max')}"] = (
                 "the scan does not look like the model's training data: "
                 + "; ".join(found.cause for found in self.findings.values())
                 + (f". Try {_spell(options, flags)}" if options else "")

@@ -83,4 +83,5 @@ class Rig:
             raise PointPillarsError(
                 "sensor options and surround need the scan on the host, and this one is on a GPU"
             )
+        self._direct = self._sensor is None  # checking it would mean copying it to the host
         return scan

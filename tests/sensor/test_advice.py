@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+from pointpillars_trt import Sensor, read_points
+from pointpillars_trt.io.scans import SAMPLE, iter_scans
+from pointpillars_trt.model.config import AnchorShape
+from pointpillars_trt.model.presets import KITTI_GRID, centred_anchors
+from pointpillars_trt.sensor.advice import advise
+from pointpillars_trt.sensor.mount import Mount
+from tests.scanfiles import as_seen_by
+from tests.tiny import tiny_config
+
+CONFIG = tiny_config(KITTI_GRID)
+STREET = read_points(SAMPLE)
+
+
+def suggested(points, sensor=None, config=CONFIG):
+    findings = advise(points, sensor or Sensor(), config, False).findings.values()
+    return {name: value for found in findings for name, value in found.options.items()}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"height": 0},
+        {"height": 3.0},
+        {"yaw": -90},
+        {"yaw": 180},
+        {"units": "mm"},
+        {"units": "cm"},
+        {"reflectance_max": 255},
+        {"reflectance_max": 65535},
+        {"roll": 0, "pitch": 15},
+        {"roll": -90, "yaw": -90},
+        {"units": "mm", "height": 0, "yaw": 90, "reflectance_max": 255},
+    ],
+    ids=str,
+)
+def test_the_advice_is_the_sensor_that_made_the_scan(options):
+    sensor = Sensor(**options)
+    points = as_seen_by(sensor, STREET)
+    assert suggested(points) == options
+    assert not advise(points, sensor, CONFIG, False).findings
+    np.testing.assert_allclose(Mount(sensor, CONFIG).place(points), STREET, atol=1e-5)
+
+
+def test_an_upside_down_sensor_is_told_so():
+    assert abs(suggested(as_seen_by(Sensor(roll=180), STREET))["roll"]) == 180
+
+
+def test_map_coordinates_get_an_origin_in_the_scan_at_the_sensors_height():
+    origin = (551_204.0, 5_249_155.0, 1824.0)
+    error = np.subtract(suggested(as_seen_by(Sensor(origin=origin), STREET))["origin"], origin)
+    assert np.hypot(*error[:2]) < 20 and abs(error[2]) < 0.15
+
+
+def test_a_wrong_option_is_corrected_rather_than_added_to():
+    points = as_seen_by(Sensor(height=0, units="mm"), STREET)
+    assert suggested(points, Sensor(height=1, units="cm")) == {"units": "mm", "height": 0}
+
+
+def test_one_message_gives_every_cause_in_the_users_terms():
+    advice = advise(as_seen_by(Sensor(height=0, yaw=-90), STREET), Sensor(), CONFIG, False)
+    [flags], [python] = advice.warnings(True).values(), advice.warnings(False).values()
+    assert "ground is near z = 0 m" in flags and flags.endswith("--height 0 --yaw -90")
+    assert python.endswith("Sensor(height=0, yaw=-90)")
+
+
+def test_missing_reflectance_is_mentioned_and_a_stray_one_is_not():
+    [message] = advise(STREET * (1, 1, 1, 0), Sensor(), CONFIG, False).warnings(True).values()
+    assert "no reflectance, so 0 is used" in message and "--fields" in message
+    stray = STREET[:10].copy()
+    stray[0, 3] = 70_000
+    assert not suggested(stray)
+
+
+def test_a_model_trained_with_the_ground_at_zero_expects_that():
+    anchors = centred_anchors(KITTI_GRID, 2, (AnchorShape(size=(4, 2, 1.6), z=0.8),))
+    config = tiny_config(KITTI_GRID, anchors=anchors)
+    assert suggested(as_seen_by(Sensor(height=0), STREET), config=config) == {}
+    assert suggested(STREET, config=config) == {"height": 1.7}
+
+
+def test_clean_kitti_scans_get_only_the_note_about_surround(data):
+    for scan in iter_scans([data / "val"]):
+        assert not advise(scan.points, Sensor(), CONFIG, False).warnings(True)
+    for scan in iter_scans([data / "scans"]):
+        [note] = advise(scan.points, Sensor(), CONFIG, False).warnings(True).values()
+        assert "--surround" in note
+        assert not advise(scan.points, Sensor(), CONFIG, True).warnings(True)
+
+
+def test_forward_is_found_in_scans_that_go_all_around(data):
+    for scan in iter_scans([data / "scans"]):
+        for yaw in (-90, 90):
+            assert suggested(as_seen_by(Sensor(yaw=yaw), scan.points)) == {"yaw": yaw}
+    nuscenes = read_points(data / "formats" / "lidar_top_5float.pcd.bin")
+    assert suggested(nuscenes) == {"yaw": -90, "reflectance_max": 255}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 0, 1), (1e30, 1e30, 1e30)])
+def test_a_degenerate_scan_gets_advice_that_can_be_followed(scale):
+    points = (STREET * (*scale, 1) + (1, 0, 0, 0)).astype("f4")
+    advice = advise(points, Sensor(), CONFIG, False)
+    assert advice.findings
+    Sensor(**suggested(points))
