@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from io import BytesIO
+from tempfile import TemporaryFile
 
 import numpy as np
 
@@ -39,7 +40,10 @@ def _read_pcd(content: bytes, layout: Layout) -> Array:
 def _read_ply(content: bytes, layout: Layout) -> Array:
     plyfile = require("plyfile", "formats")
     _stated_count(rb"element vertex", content, "PLY")
-    return layout.points(plyfile.PlyData.read(BytesIO(content))["vertex"].data)
+    with TemporaryFile() as file:  # plyfile maps a real file, but reads others a value at a time
+        file.write(content)
+        file.seek(0)
+        return layout.points(plyfile.PlyData.read(file)["vertex"].data)
 
 
 def _read_las(content: bytes, layout: Layout) -> Array:

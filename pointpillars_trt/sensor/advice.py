@@ -77,7 +77,7 @@ class _Trial(NamedTuple):
 
     @property
     def is_street_sized(self) -> bool:
-        return self.reach / 45 < self.spread < 3 * self.reach
+        return self.reach / 45 < self.spread < 7 * self.reach
 
 
 def advise(points: Array, sensor: Sensor, config: ModelConfig, surround: bool) -> Advice:

@@ -171,9 +171,9 @@ def test_pictures_and_dumps_are_written_and_show_the_truth(infer, scan, tmp_path
 
 def test_a_real_scan_from_another_rig_is_mended_by_its_warning(
     cli,
-    openpcdet_folder,
+    openpcdet_folder,  # noqa: F811
     data,
-    tmp_path,  # noqa: F811
+    tmp_path,
 ):
     original = read_points(data / "scans" / "000134.bin")
     rig = Sensor(height=0, yaw=-90, reflectance_max=255)

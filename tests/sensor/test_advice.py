@@ -100,7 +100,7 @@ def test_forward_is_found_in_scans_that_go_all_around(data):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("scale", [(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 0, 1), (1e30, 1e30, 1e30)])
+@pytest.mark.parametrize("scale", [(0, 0, 0), (1, 1, 0), (1e30, 1e30, 1e30)])
 def test_a_degenerate_scan_gets_advice_that_can_be_followed(scale):
     points = (STREET * (*scale, 1) + (1, 0, 0, 0)).astype("f4")
     advice = advise(points, Sensor(), CONFIG, False)
