@@ -60,6 +60,7 @@ def find_forward(xyz: Array) -> int:
     if min(map(len, cones)) < 50:
         return 0
     shadows = np.array([np.quantile(cone, 0.01) for cone in cones])
-    if (np.sort(shadows[1::2]) > 1.1 * np.sort(shadows[::2])).all():
+    longer_along_y = (np.sort(shadows[1::2]) > 1.1 * np.sort(shadows[::2])).all()
+    if longer_along_y and shadows[1::2].min() < 6:  # a longer gap is between beams, not a bonnet's
         return 1 if shadows[1] < shadows[3] else 3
     return 0

@@ -97,6 +97,8 @@ def test_forward_is_found_in_scans_that_go_all_around(data):
             assert suggested(as_seen_by(Sensor(yaw=yaw), scan.points)) == {"yaw": yaw}
     nuscenes = read_points(data / "formats" / "lidar_top_5float.pcd.bin")
     assert suggested(nuscenes) == {"yaw": -90, "reflectance_max": 255}
+    [in_base_link] = iter_scans([data / "formats" / "pointcloud2.bag"])
+    assert "yaw" not in suggested(in_base_link.points)
 
 
 @pytest.mark.filterwarnings("error")
