@@ -77,7 +77,7 @@ class _Trial(NamedTuple):
 
     @property
     def is_street_sized(self) -> bool:
-        return self.reach / 45 < self.spread < 7 * self.reach
+        return self.reach / 45 < self.spread < 2 * self.reach
 
 
 def advise(points: Array, sensor: Sensor, config: ModelConfig, surround: bool) -> Advice:
@@ -108,8 +108,10 @@ def _units(trial: _Trial) -> Finding | None:
     metric: tuple[Unit, ...] = ("m", "cm", "mm")
     size = max(spread / METRES[stated], 1e-9)
     unit = min(metric, key=lambda unit: abs(math.log(size * METRES[unit] / 20)))
-    if unit == stated:
-        cause = f"most of it is within {spread:.1f} m of its middle, and the model knows streets"
+    if unit == stated or size * METRES[unit] < 5:
+        cause = (
+            f"most of it is within {spread:.1f} m of its middle, which is not the size of a street"
+        )
         return Finding(cause, {})
     return Finding(f"it spreads over {size:,.0f} units, which suggests {unit}", {"units": unit})
 

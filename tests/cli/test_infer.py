@@ -138,7 +138,9 @@ def test_a_model_with_five_columns_gets_them_all(cli, tmp_path):
         cli("infer", tmp_path / "a.bin", "--model", tmp_path / "model", "--json", "--score", 0.1)
     )
     assert_allclose(
-        rows(record)[:, :7], Detector(tmp_path / "model", score=0.1)(points).boxes, atol=1e-4
+        rows(record)[:, :7],
+        Detector(tmp_path / "model", "onnxruntime", score=0.1)(points).boxes,
+        atol=1e-4,
     )
 
 
@@ -179,11 +181,12 @@ def test_a_real_scan_from_another_rig_is_mended_by_its_warning(
     rig = Sensor(height=0, yaw=-90, reflectance_max=255)
     as_seen_by(rig, original).astype("f4").tofile(tmp_path / "a.bin")
     command = ("infer", tmp_path / "a.bin", "--model", openpcdet_folder, "--score", 0.55, "--json")
+    command += ("--backend", "onnxruntime")
     [advice] = re.findall("Try (.*)", cli(*command).err)
     mended = cli(*command, *advice.split())
     assert "Try" not in mended.err
     with pytest.warns(UserWarning, match="surround=True"):
-        found = Detector(openpcdet_folder, score=0.55)(original)
+        found = Detector(openpcdet_folder, "onnxruntime", score=0.55)(original)
     centres = as_seen_by(rig, found.boxes[:, :4])[:, :3]
     assert_allclose(rows(records(mended)[0])[:, :6], np.c_[centres, found.boxes[:, 3:6]], atol=0.01)
 

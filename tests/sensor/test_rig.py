@@ -89,16 +89,18 @@ def test_without_options_the_pipeline_gets_the_callers_own_array(tiny_folder):
 def test_a_saved_sensor_loads_and_a_typed_one_may_be_spelled_loosely(tiny_folder, tmp_path):
     sensor, path = Sensor(height=0, yaw=-90, reflectance_max=255), tmp_path / "rig.yaml"
     points = as_seen_by(sensor, SCAN)
-    expected = Detector(tiny_folder, sensor=sensor)(points).boxes
+    expected = Detector(tiny_folder, "onnxruntime", sensor=sensor)(points).boxes
     sensor.save(path)
     assert "format_version: 1" in path.read_text()
     for text in (path.read_text(), "\ufeffHEIGHT: 0\r\nYaw: '-90'\r\nreflectance-max: 255\r\n"):
         path.write_bytes(text.encode())
-        assert_array_equal(Detector(tiny_folder, sensor=path)(points).boxes, expected)
+        assert_array_equal(
+            Detector(tiny_folder, "onnxruntime", sensor=path)(points).boxes, expected
+        )
     for text, cause in (("hieght: 0", "hieght"), ("height: 1,9", "height"), ("a=1", "a line for")):
         path.write_text(text)
         with pytest.raises(PointPillarsError, match=f"rig.yaml: .*{cause}"):
-            Detector(tiny_folder, sensor=path)
+            Detector(tiny_folder, "onnxruntime", sensor=path)
 
 
 @pytest.mark.parametrize("seed", range(3))
