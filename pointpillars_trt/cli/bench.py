@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pointpillars_trt.cli import common
+from pointpillars_trt.cli import common, measuring
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import write_atomic
 from pointpillars_trt.model.folder import load_model
@@ -14,12 +14,7 @@ from pointpillars_trt.pipeline.base import Options
 
 
 def command(
-    scans: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            help="Default: a synthetic sample. A labelled folder adds the change in AP."
-        ),
-    ] = None,
+    scans: measuring.ScansArgument = None,
     model: common.ModelOption = "standard",
     backend: Annotated[
         list[str] | None,
@@ -30,8 +25,8 @@ def command(
     ] = None,
     score: common.ScoreOption = None,
     engines: common.EnginesOption = None,
-    columns: Annotated[int | None, typer.Option(help="As in infer.")] = None,
-    topic: Annotated[str | None, typer.Option(help="As in infer.")] = None,
+    columns: measuring.ColumnsOption = None,
+    topic: measuring.TopicOption = None,
     batch: Annotated[
         str | None, typer.Option(metavar="SIZES", help="Also sweep batches: 1,2,4,...,256.")
     ] = None,
@@ -65,7 +60,7 @@ def command(
     if plot:
         check_plot(plot)
     if not scans:
-        common.err.print("No scan given: using the sample, a synthetic street.")
+        common.err.print(measuring.SAMPLE_NOTE)
 
     options, start = Options(score, engines=engines), perf_counter()
     loaded = load_model(model)

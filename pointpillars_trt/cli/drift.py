@@ -5,19 +5,14 @@ from typing import Annotated
 
 import typer
 
-from pointpillars_trt.cli import common
+from pointpillars_trt.cli import common, measuring
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.base import Options
 
 
 def command(
-    scans: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            help="Default: a synthetic sample. A labelled folder adds the change in AP."
-        ),
-    ] = None,
+    scans: measuring.ScansArgument = None,
     reference: Annotated[
         str, typer.Option(metavar="SIDE|FILE", help="BACKEND:PRECISION, or a file from --save.")
     ] = "onnxruntime:fp32",
@@ -27,8 +22,8 @@ def command(
     model: common.ModelOption = "standard",
     score: common.ScoreOption = None,
     engines: common.EnginesOption = None,
-    columns: Annotated[int | None, typer.Option(help="As in infer.")] = None,
-    topic: Annotated[str | None, typer.Option(help="As in infer.")] = None,
+    columns: measuring.ColumnsOption = None,
+    topic: measuring.TopicOption = None,
     tolerance: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=LIMIT", help="Change a limit, as in rpn=0.02. May be repeated."),
@@ -72,7 +67,7 @@ def command(
         report = check_reference(saved, other, seconds, overrides)
     else:
         if not scans:
-            common.err.print("No scan given: using the sample, a synthetic street.")
+            common.err.print(measuring.SAMPLE_NOTE)
         options = Options(score, engines=engines)
         frames, labels = open_scans(scans or [], loaded, columns, topic)
         first = open_side(loaded, reference, options if save else Options(score))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pointpillars_trt.measure.bench import BenchReport, Row
-from pointpillars_trt.measure.drift_text import matched_share
+from pointpillars_trt.measure.drift_text import DIFFERENCES, matched_share
 from pointpillars_trt.measure.tables import counted, figure, markdown_table
 
 TITLES = {
@@ -113,12 +113,12 @@ def _accuracy(report: BenchReport) -> Iterator[str]:
         rows.append(
             [
                 *(name, drift.scans, matched_share(boxes)),
-                *(boxes.crossed, boxes.swapped, boxes.missed, boxes.extra),
+                *(getattr(boxes, count) for count in DIFFERENCES),
                 *(f"{c.change:+.2f} (n={c.objects})" if c else "-" for c in changes),
             ]
         )
     if rows:
-        header = ["drift", "scans", "boxes matched", "crossed", "swapped", "missed", "extra"]
+        header = ["drift", "scans", "boxes matched", *DIFFERENCES]
         yield markdown_table([*header, *(f"{name} AP change" for name in classes)], rows)
     for name, drift in checked.items():
         if drift.fault:

@@ -9,8 +9,9 @@ from pointpillars_trt.measure.snapshot import STAGE_OF
 from pointpillars_trt.measure.tables import counted, markdown_table
 from pointpillars_trt.measure.tensors import TensorError
 
+DIFFERENCES = ("moved", "crossed", "swapped", "missed", "extra")
 _ERRORS = ("max abs", "mean abs", "relative", "cosine", "non-finite")
-_COUNTS = ("reference", "matched", "moved", "crossed", "swapped", "missed", "extra")
+_COUNTS = ("reference", "matched", *DIFFERENCES)
 _UNITS = {"centre": " (m)", "size": " (m)", "heading": " (rad)", "score": ""}
 _TITLES = {
     "identical": "Each stage on identical inputs:",
@@ -85,8 +86,12 @@ def _layers(report: LayerReport) -> Iterator[str]:
 
 def _verdict(report: DriftReport) -> str:
     if report.fault is None:
-        matched = matched_share(report.boxes["accumulated"])
-        return f"PASS: every stage is within its tolerance; {matched} boxes matched."
+        boxes = report.boxes["accumulated"]
+        return (
+            f"PASS: every stage is within its tolerance. Boxes: {matched_share(boxes)} matched, "
+            f"{boxes.swapped:,} swapped in NMS, {boxes.crossed:,} crossed the threshold, "
+            f"{boxes.missed:,} missed, {boxes.extra:,} extra."
+        )
     verdict = f"FAIL at {report.fault.stage}: {report.fault.reason}."
     for layers in report.layers:
         found = f"The first layer at fault is {layers.fault}." if layers.fault else None

@@ -1,6 +1,6 @@
 """Timing one pipeline: a frame at a time, as a stream, and in batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from math import ceil
 from time import perf_counter
@@ -52,13 +52,12 @@ class BatchTiming(Section):
 
 
 def time_frames(pipeline: Pipeline, scans: Sequence[Array], seconds: float) -> Timing:
-    def every_path(points: Array) -> None:
+    start, by_size = perf_counter(), sorted(scans, key=len)
+    frame_s = _warm_cost(pipeline, by_size[-1:])
+    for points in _spread(by_size, seconds / 4 / (4 * frame_s)):  # each takes four frames
         list(pipeline.stream([points, points]))  # two in flight, each with its own buffers
         pipeline.detect([points])
         pipeline.detect([points], timed=True)
-
-    start = perf_counter()
-    _warm_up(every_path, sorted(scans, key=len), seconds / 4)
     warmup_s = perf_counter() - start
 
     # The two paths take turns, so that whatever else slows the machine slows both.
@@ -142,7 +141,9 @@ def _time_batch(
 ) -> BatchTiming:
     endless = cycle(scans)
     batches = [list(islice(endless, size)) for _ in range(ceil(len(scans) / size))]
-    _warm_up(pipeline.detect, sorted(batches, key=lambda batch: max(map(len, batch))), seconds)
+    by_size = sorted(batches, key=lambda batch: max(map(len, batch)))
+    for batch in _spread(by_size, seconds / _warm_cost(pipeline, by_size[-1])):
+        pipeline.detect(batch)
     spans = []
     for batch in _rotate(batches, seconds):
         start = perf_counter()
@@ -152,21 +153,21 @@ def _time_batch(
     return BatchTiming(batch=size, latency_ms=1e3 * latency, fps=size / latency)
 
 
-def _warm_up(run: Callable[[T], object], by_size: Sequence[T], seconds: float) -> None:
-    """A GPU pipeline makes a graph for each size of scan, so run as many sizes as time allows.
-
-    Only a warm run says what time allows: the making itself must not use it up.
-    """
-    run(by_size[-1])
+def _warm_cost(pipeline: Pipeline, batch: Sequence[Array]) -> float:
+    """The seconds that a second call takes. The first may compile kernels and build engines."""
+    pipeline.detect(batch)
     start = perf_counter()
-    run(by_size[-1])
-    count = min(len(by_size) - 1, int(seconds / (perf_counter() - start)))
-    for index in range(count):
-        run(by_size[index * (len(by_size) - 1) // count])
+    pipeline.detect(batch)
+    return perf_counter() - start
+
+
+def _spread(by_size: Sequence[T], count: float) -> list[T]:
+    """What to warm up on: a GPU makes a graph for each size of scan, so all that time allows."""
+    ranks = np.linspace(len(by_size) - 1, 0, min(len(by_size), int(count)))
+    return [by_size[round(rank)] for rank in ranks]
 
 
 def _rotate(items: Sequence[T], seconds: float) -> Iterator[T]:
     """Round and round, so that no scan stays in a cache; in whole rounds, if there is time."""
-    return within(
-        seconds, islice(cycle(items), ceil(MAX_FRAMES / len(items)) * len(items)), MIN_CALLS
-    )
+    limit = ceil(MAX_FRAMES / len(items)) * len(items)
+    return within(seconds, islice(cycle(items), limit), MIN_CALLS)
