@@ -56,7 +56,6 @@ def test_fp16_passes_its_own_tolerances_and_fails_tighter_ones(drift):
     assert tight["fault"]["stage"] == "rpn" and tight["tolerances"]["centre"] == 1
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_tensorrt_passes_and_shows_its_layers(gpu, drift, precision):
     report = drift("--against", f"tensorrt:{precision}", "--layers")
