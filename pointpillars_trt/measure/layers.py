@@ -16,7 +16,7 @@ from onnx.utils import Extractor
 from pointpillars_trt.files import Section, atomic_path, write_atomic
 from pointpillars_trt.io.scans import Scan
 from pointpillars_trt.measure.snapshot import Trace, cells_under
-from pointpillars_trt.measure.tensors import TensorError, tensor_error
+from pointpillars_trt.measure.tensors import TensorError, tensor_error, worst
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.model.graph import describe, inputs_of
 from pointpillars_trt.pipeline.base import Pipeline
@@ -27,6 +27,9 @@ NETWORKS = ("pfe", "rpn")
 
 # A correct engine's error stays under this share of the tolerance for its first layers.
 NOISE = 0.1
+
+# The tensors that hold the three heads side by side, and along which axis.
+_HEAD_AXIS = {"heads": 1, "head": -1}
 
 
 class Layer(TensorError):
@@ -71,7 +74,10 @@ class LayerSearch:
         layers = []
         for name, op in self._ops.items():
             sides = (side[name] for side in (self._expected, self._actual))
-            error = tensor_error(*(_live(side, self._cells, self._config) for side in sides))
+            parts = (
+                _heads(_live(side, self._cells, self._config), name, self._config) for side in sides
+            )
+            error = worst(list(map(tensor_error, *parts)))
             layers.append(Layer(name=name, op=op, **dict(error)))
         fault = _first_at_fault(layers, limit)
         return LayerReport(stage=self._stage, frame=self._frame, layers=layers, fault=fault)
@@ -151,6 +157,13 @@ def _run(pipeline: Pipeline, bound: Bound, names: Sequence[str]) -> dict[str, Ar
     engine = pipeline.make_engine(exposed)
     # PyTorch runs its own modules, not the graph, and offers some of the same tensors.
     return getattr(engine, "activations", engine.run)(bound.feeds)
+
+
+def _heads(tensor: Array, name: str, config: ModelConfig) -> list[Array]:
+    """The three heads are judged apart, as for the stage. Any other tensor is one part."""
+    if name not in _HEAD_AXIS:
+        return [tensor]
+    return np.split(tensor, np.cumsum(list(config.head_channels.values()))[:-1], _HEAD_AXIS[name])
 
 
 def _live(tensor: Array, cells: Array, config: ModelConfig) -> Array:

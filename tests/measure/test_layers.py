@@ -42,6 +42,12 @@ def test_a_fault_in_a_middle_convolution_is_traced_to_it(
     assert np.abs(again - actual[layer]).max() < np.abs(again - expected[layer]).max() / 10
 
 
+def test_large_class_logits_do_not_hide_a_fault_in_the_box_head(cli, plant, tiny_folder):
+    plant(backbone=scaled({"head.box.weight": 1.03}))
+    outcome = cli("drift", "--model", tiny_folder, "--against", "planted:fp16", "--layers")
+    assert outcome.out.endswith("The first layer at fault is heads.\n")
+
+
 @pytest.mark.filterwarnings("ignore:overflow")
 def test_a_layer_whose_weights_overflow_fp16_is_named(cli, scan_folder, tmp_path):
     model = tiny_model()
