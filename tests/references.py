@@ -44,7 +44,7 @@ def expected_frames(data, name):
 
 def assert_same_boxes(found, rows, labels, metres=0.01, radians=0.01, score=0.005):
     """Every box of `rows` and no others, in any order."""
-    assert sorted(found.labels) == sorted(labels)
+    assert sorted(found.labels) == sorted(labels), f"{len(found)} boxes for {len(labels)}"
     for row, label in zip(rows, labels, strict=True):
         errors = np.abs(np.column_stack([found.boxes, found.scores]) - row)
         errors[:, 6] = np.abs((errors[:, 6] + np.pi) % (2 * np.pi) - np.pi)

@@ -27,13 +27,13 @@ def command(
     Both forms run on the sample scan, and nothing is written unless they agree.
     """
     from pointpillars_trt.convert import export, trial
-    from pointpillars_trt.convert.settings import AUTOWARE_SHIFT
+    from pointpillars_trt.convert.settings import AUTOWARE_CENTRE
     from pointpillars_trt.model.folder import load_model, require_vacant, save_model
     from pointpillars_trt.model.graph import inputs_of, outputs_of
 
     require_vacant(out)
     source = load_model(model)
-    exported = export.to_eight_inputs(source, AUTOWARE_SHIFT if autoware_offsets else (0, 0))
+    exported = export.to_eight_inputs(source, AUTOWARE_CENTRE if autoware_offsets else None)
     difference = trial.difference(source, exported)
     if difference > TOLERANCE:
         common.err.print(f"the exported head differs from the model's by {difference:.2g}")

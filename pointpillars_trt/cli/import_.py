@@ -57,13 +57,13 @@ def command(
     """
     from pointpillars_trt.convert import trial
     from pointpillars_trt.convert.importer import import_model
-    from pointpillars_trt.convert.settings import AUTOWARE_SHIFT
+    from pointpillars_trt.convert.settings import AUTOWARE_CENTRE
     from pointpillars_trt.convert.summary import summarise
     from pointpillars_trt.model.folder import require_vacant, save_model
 
     size = _numbers("--pillar-size", pillar_size, 1, 2, 3)
     options = {
-        "classes": classes and [name.strip() for name in classes.split(",")],
+        "classes": classes and [name.strip("[]'\" ") for name in classes.split(",")],
         "range": _numbers("--range", range_, 6),
         "pillar_size": size * 2 if size and len(size) == 1 else size,
         "max_pillars": max_pillars,
@@ -72,7 +72,7 @@ def command(
         "strides": _numbers("--strides", strides),
         "max_reflectance": max_reflectance,
         "coordinates": coordinates,
-        "centre_shift": AUTOWARE_SHIFT if autoware_offsets else None,
+        "first_centre": AUTOWARE_CENTRE if autoware_offsets else None,
     }
     require_vacant(out)
     given = {key: value for key, value in options.items() if value is not None}

@@ -20,7 +20,6 @@ from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.records import Array
 
 _CONTAINERS = ("model_state", "state_dict", "model_state_dict", "model")
-_WRAPPERS = ("module", "_orig_mod")  # of DataParallel and torch.compile
 _ELEMENT_BYTES = {
     "Double": 8, "Float": 4, "Half": 2, "BFloat16": 2,
     "Long": 8, "Int": 4, "Short": 2, "Char": 1, "Byte": 1, "Bool": 1,
@@ -29,12 +28,12 @@ _ELEMENT_BYTES = {
 # Pickle spells plain values as calls too. These calls only build a value.
 _VALUE_MODULES = {
     "argparse", "collections", "copy_reg", "copyreg", "datetime", "decimal", "fractions", "pathlib",
-    "uuid",
+    "uuid", "numpy.random._pickle", "numpy.random.bit_generator",
 }  # fmt: skip
 _VALUE_CALLS = {
     "_reconstruct", "_frombuffer", "scalar", "dtype", "device", "encode", "getattr", "partial",
     "bytearray", "bytes", "complex", "dict", "frozenset", "list", "range", "xrange", "set", "slice",
-    "tuple", "SimpleNamespace", "getLogger",
+    "tuple", "SimpleNamespace", "getLogger", "_compile",
 }  # fmt: skip
 
 
@@ -112,7 +111,8 @@ def _stand_in(module: str, name: str) -> type:
     package = module.partition(".")[0]
     standard = package in sys.stdlib_module_names or package in ("__builtin__", "commands")
     is_class = name.rpartition(".")[2].lstrip("_")[:1].isupper() and not standard
-    builds_value = is_class or package in _VALUE_MODULES or name in _VALUE_CALLS
+    is_value = not _VALUE_MODULES.isdisjoint((package, module)) and "." not in name
+    builds_value = is_class or is_value or name in _VALUE_CALLS
 
     def refuse(*_: Any) -> None:
         raise _runs_code(f"{module}.{name}")
@@ -132,6 +132,8 @@ class _Unpickler(pickle.Unpickler):
             return lambda *arguments: _Tensor(*arguments[:4])
         if module == "torch._utils" and name.startswith("_rebuild_parameter"):
             return lambda tensor, *_: tensor
+        if module == "torch._tensor" and name.startswith("_rebuild_from_type"):
+            return lambda rebuild, _, arguments, __: rebuild(*arguments)
         return _stand_in(module, name)
 
     def persistent_load(self, pid: Any) -> _Storage | None:
@@ -171,7 +173,7 @@ def _unpack(saved: Any) -> Checkpoint:
     outer = saved if isinstance(saved, dict) else {}
     inner = next((outer[key] for key in _CONTAINERS if isinstance(outer.get(key), dict)), outer)
     state = {
-        ".".join(part for part in key.split(".") if part not in _WRAPPERS): tensor.array()
+        str(key): tensor.array()
         for key, tensor in inner.items()
         if isinstance(tensor, _Tensor)
         and tensor.storage.kind in ("Double", "Float", "Half", "BFloat16")

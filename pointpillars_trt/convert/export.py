@@ -15,42 +15,45 @@ from pointpillars_trt.model.check import fitted, padded_shape
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.model.draft import OPSET, Draft
 from pointpillars_trt.model.folder import Model
-from pointpillars_trt.model.graph import Tensor
+from pointpillars_trt.model.graph import Tensor, inputs_of
 from pointpillars_trt.model.weights import FLOAT
 from pointpillars_trt.records import Array
 from pointpillars_trt.stages.pillars import Grid
 
 PILLARS, SLOTS, CHANNELS = 12000, 100, 64
 CANVAS = (1, CHANNELS, 496, 432)
-HEADS = SECOND.outputs
 
 
-def to_eight_inputs(model: Model, centre_shift: tuple[float, float] = (0, 0)) -> Model:
-    """`centre_shift` is how far the runtime's pillar centres lie from the true ones."""
+def to_eight_inputs(model: Model, first_centre: tuple[float, float] | None = None) -> Model:
+    """`first_centre` is where the runtime puts the centre of cell (0, 0), if not the true one."""
+    if model.config.grid.max_pillars not in inputs_of(model.pfe)[0].shape:  # its graph takes any
+        model = with_capacity(model, PILLARS)
     own = model.config
     if own.encoder.point_columns != 4:
         raise PointPillarsError(
             f"this model takes {own.encoder.point_columns} values a point, and the eight inputs "
             "carry only x, y, z and reflectance"
         )
-    centre = np.array(own.grid.range[:2]) + np.array(own.grid.pillar_size[:2]) / 2 + centre_shift
     values = own.model_dump()
     values["grid"]["max_points"] = max(SLOTS, own.grid.max_points)
-    if own.encoder.layout == "pointwise":  # a padded graph has its capacity built in
-        values["grid"]["max_pillars"] = PILLARS
     values["encoder"].update(
         layout="padded",
         inputs=[{"columns": [column]} for column in EIGHT_INPUTS.values()],
         output_channels_first=True,
-        first_centre=centre.round(9).tolist() if any(centre_shift) else None,
+        first_centre=first_centre,
     )
-    values["head"].update(outputs=HEADS, channels_first=False)
+    values["head"].update(outputs=SECOND.outputs, channels_first=False)
     config = validate(ModelConfig, values, "the exported model")
     channels = max(CHANNELS, model.channels)
     rpn = _backbone(model, channels)
     # The pair looks like second.pytorch's, whose decoding would give wrong boxes.
     helper.set_model_props(rpn, {CONFIG_KEY: config.model_dump_json()})
     return Model(config, _encoder(model, config, channels), rpn)
+
+
+def with_capacity(model: Model, pillars: int) -> Model:
+    grid = model.config.grid.model_copy(update={"max_pillars": pillars})
+    return Model(model.config.model_copy(update={"grid": grid}), model.pfe, model.rpn)
 
 
 def _draft(graph: onnx.ModelProto) -> Draft:
@@ -87,10 +90,10 @@ def _encoder(model: Model, config: ModelConfig, channels: int) -> onnx.ModelProt
     if not own.encoder.output_channels_first:
         rows = draft.add("Reshape", [encoded, _ints(pillars, -1)], "rows")
         encoded = draft.add("Transpose", [rows], "by_channel", perm=[1, 0])
-    name = "pillar_features"
-    draft.add("Reshape", [encoded, _ints(1, -1, pillars, 1)], name)
-    if spare := channels - model.channels:
-        draft.add("Pad", [draft.rename(name, "narrow"), _ints(0, 0, 0, 0, 0, spare, 0, 0)], name)
+    name, spare = "pillar_features", channels - model.channels
+    encoded = draft.add("Reshape", [encoded, _ints(1, -1, pillars, 1)], "narrow" if spare else name)
+    if spare:
+        draft.add("Pad", [encoded, _ints(0, 0, 0, 0, 0, spare, 0, 0)], name)
 
     padded = (1, 1, pillars, config.grid.max_points)
     draft.inputs = [
@@ -145,7 +148,7 @@ def _backbone(model: Model, channels: int) -> onnx.ModelProto:
 
     stored = dict(zip(own.head.outputs, draft.outputs, strict=True))
     draft.outputs = []
-    for head in HEADS:
+    for head in SECOND.outputs:
         name = f"{head}_preds"
         if own.head.channels_first:
             draft.add("Transpose", [stored[head].name], name, perm=[0, 2, 3, 1])

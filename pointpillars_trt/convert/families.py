@@ -1,13 +1,15 @@
 """The training projects: what each calls its layers, and the arithmetic that it trains with."""
 
-from collections.abc import Iterable, Mapping
+import math
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
-
-import numpy as np
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.config import HeadName
+from pointpillars_trt.records import Array
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ MMDET3D = Family(
     defaults={
         "classes": ("Pedestrian", "Cyclist", "Car"),
         "coordinates": "relative",
-        "direction_offset": -np.pi / 2,
+        "direction_offset": -math.pi / 2,
         **_TOP_100_BY_CLASS,
     },
 )
@@ -112,17 +114,17 @@ _OTHER_NETWORKS = {
 }
 
 
-def recognise(keys: Iterable[str]) -> Family:
-    """The family whose layer names these are."""
-    names = list(keys)
+def recognise(state: Mapping[str, Array]) -> tuple[Family, dict[str, Array]]:
+    """The family whose layer names these are, and the tensors without any wrapper's prefix."""
     for part, network in _OTHER_NETWORKS.items():
-        if found := next((name for name in names if part in name), None):
+        if found := next((key for key in state if part in key), None):
             raise unsupported(f"{network}, as {found} shows")
-    for family in FAMILIES.values():
-        if f"{family.heads[0]}.weight" in names:
-            return family
+    for family, key in product(FAMILIES.values(), state):
+        # DataParallel adds "module.", and mmdetection3d's multi-sensor detectors add "pts_".
+        if match := re.fullmatch(rf"((?:.*\.)?(?:pts_)?){family.heads[0]}\.weight", key):
+            return family, {key.removeprefix(match[1]): tensor for key, tensor in state.items()}
     raise PointPillarsError(
-        f"these layers ({', '.join(names[:3])}, ...) are not those of a PointPillars from "
+        f"these layers ({', '.join(list(state)[:3])}, ...) are not those of a PointPillars from "
         "OpenPCDet, mmdetection3d, zhulf0804/PointPillars or second.pytorch"
     )
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 import onnx
@@ -49,9 +50,10 @@ class Pair:
             raise unsupported(
                 f"a backbone whose maps are not of one fixed size: {_listed(tensors)}"
             )
+        if _ends_in_sigmoid(self.rpn):
+            raise unsupported("a Sigmoid on an output; export the heads as they are, as logits")
         inputs = inputs_of(self.pfe)
-        decorated = len(_sizes(inputs[0])) == 3 and all(len(_sizes(t)) <= 2 for t in inputs[1:])
-        if not (self.eight_inputs or (decorated and len(inputs) <= 2)):
+        if not (self.eight_inputs or (len(inputs) in (1, 2) and len(_sizes(inputs[0])) == 3)):
             raise unsupported(
                 f"an encoder that takes {_listed(inputs)}. The known ones take eight inputs, or "
                 "decorated points as [pillars, points, features] with or without a mask"
@@ -59,7 +61,8 @@ class Pair:
 
     @property
     def eight_inputs(self) -> bool:
-        return len(inputs_of(self.pfe)) == len(EIGHT_INPUTS)
+        inputs = inputs_of(self.pfe)
+        return len(inputs) == len(EIGHT_INPUTS) and len(_sizes(inputs[0])) >= 2
 
     @property
     def heads_channels_first(self) -> bool:
@@ -80,25 +83,24 @@ class Pair:
         return MMDET3D if self.heads_channels_first else OPENPCDET
 
     def head_channels(self, family: Family) -> dict[str, int]:
-        """By head, in the graph's order. Widths tell the heads apart, but for two classes."""
+        """By head, in the graph's order, which their widths tell."""
         axis = 1 if self.heads_channels_first else 3
         widths = [head.shape[axis] or 0 for head in outputs_of(self.rpn)]
-        usual = family.outputs
-        for order in (usual, OPENPCDET.outputs, SECOND.outputs):
+        for order in permutations(family.outputs):
             channels: dict[str, int] = dict(zip(order, widths, strict=True))
-            if 2 * channels["box"] == 7 * channels["dir"]:
+            # With two classes, cls is as wide as dir; every exporter puts it earlier.
+            if 2 * channels["box"] == 7 * channels["dir"] and (
+                order.index("cls") < order.index("dir") or channels["cls"] != channels["dir"]
+            ):
                 return channels
-        return dict(zip(usual, widths, strict=True))
+        return dict(zip(family.outputs, widths, strict=True))
 
     def capacities(self) -> Values:
         """max_pillars and max_points, where the encoder fixes them."""
         sizes = _sizes(inputs_of(self.pfe)[0])
-        pairs = zip(
-            ("max_pillars", "max_points"),
-            sizes[-2:] if self.eight_inputs else sizes[:2],
-            strict=False,
-        )
-        return {name: size for name, size in pairs if size}
+        pillars, slots = sizes[-2:] if self.eight_inputs or self._features_first() else sizes[:2]
+        fixed = {"max_pillars": pillars, "max_points": slots}
+        return {name: size for name, size in fixed.items() if size}
 
     def model(self, family: Family, settings: Settings) -> Model:
         canvas, grid = inputs_of(self.rpn)[0], settings.grid()
@@ -117,19 +119,19 @@ class Pair:
         return Model(model_config(settings, encoder, head), self.pfe, self.rpn)
 
     def _encoder(self, family: Family, settings: Settings, channels: int | None) -> Values:
-        columns: list[tuple[str, ...]] = [(column,) for column in EIGHT_INPUTS.values()]
-        if not self.eight_inputs:
-            points, *others = inputs_of(self.pfe)
-            features = settings.features(family, self._features_read())
-            unread = (_sizes(points)[2] or 0) - len(features)
-            extra = [("mask",) if len(_sizes(other)) == 2 else ("count",) for other in others]
-            columns = [(*features, *["z-centre"] * unread), *extra]
-        return {
-            "layout": "padded",
-            "point_columns": point_columns(columns[0]),
-            "inputs": [{"columns": names} for names in columns],
-            "output_channels_first": _sizes(outputs_of(self.pfe)[0])[-1] != channels,
-        }
+        encoded = _sizes(outputs_of(self.pfe)[0])
+        layout = {"layout": "padded", "output_channels_first": encoded[-1:] != [channels]}
+        if self.eight_inputs:
+            return {**layout, "inputs": [{"columns": [name]} for name in EIGHT_INPUTS.values()]}
+        points, *masks = inputs_of(self.pfe)
+        features, first = settings.features(family, self._features_read()), self._features_first()
+        unread = (_sizes(points)[0 if first else 2] or 0) - len(features)
+        decorated = {"columns": [*features, *["z-centre"] * unread], "channels_first": first}
+        inputs = [decorated, *({"columns": ["mask"]} for _ in masks)]
+        return {**layout, "inputs": inputs, "point_columns": point_columns(features)}
+
+    def _features_first(self) -> bool:
+        return _sizes(inputs_of(self.pfe)[0])[0] == self._features_read()
 
     def _features_read(self) -> int:
         """The width of the first layer. Some encoders take ten columns and slice off the last."""
@@ -143,8 +145,17 @@ class Pair:
 
 def _sizes(tensor: Tensor) -> list[int | None]:
     """Without axes of size one, or a free batch axis before a full set of others."""
-    sizes = [size for size in tensor.shape if size != 1]
-    return sizes[-3:]
+    return [size for size in tensor.shape if size != 1][-3:]
+
+
+def _ends_in_sigmoid(graph: onnx.ModelProto) -> bool:
+    """Scores would then pass two sigmoids, and every anchor would be a box."""
+    squashed = set()
+    for node in graph.graph.node:
+        moved = node.op_type in ("Transpose", "Reshape", "Identity") and node.input[0] in squashed
+        if moved or node.op_type == "Sigmoid":
+            squashed.update(node.output)
+    return any(head.name in squashed for head in outputs_of(graph))
 
 
 def _listed(tensors: list[Tensor]) -> str:

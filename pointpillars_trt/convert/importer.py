@@ -13,7 +13,6 @@ from pointpillars_trt.convert.families import (
     OPENPCDET,
     Family,
     recognise,
-    unsupported,
 )
 from pointpillars_trt.convert.graphs import Pair
 from pointpillars_trt.convert.plugin import split_at_scatter
@@ -81,9 +80,7 @@ def _from_checkpoint(
     path: Path, named: Family | None, configured: Values, options: Values
 ) -> Imported:
     checkpoint = read_checkpoint(path)
-    # mmdetection3d's detectors that can also take images mark their LiDAR layers so.
-    state = {key.removeprefix("pts_"): tensor for key, tensor in checkpoint.state.items()}
-    family = recognise(state)
+    family, state = recognise(checkpoint.state)
     if named not in (None, family):
         raise PointPillarsError(
             f"{path} is a checkpoint of {family.name}, but --config or --family is for another"
@@ -92,12 +89,8 @@ def _from_checkpoint(
         if not configured:
             with _reading(f"the config inside {path}"):
                 configured = mmdet3d.stored_settings(checkpoint.meta)
-        width = layers.encoder_of(state, family)[0].weight.shape[1]
-        if width == configured.get("point_features", 4) + 5:
-            raise unsupported(
-                f"the {width}-feature encoder of an old mmdetection3d (before 1.0), whose boxes "
-                "follow other conventions; use a checkpoint trained with 1.x"
-            )
+        configured = {**mmdet3d.layer_settings(state), **configured}
+        mmdet3d.refuse_old(layers.encoder_of(state, family)[0].weight.shape[1], configured)
     channels = {name: head.channels for name, head in layers.heads_of(state, family).items()}
     settings = gather(family, channels, configured, options)
     model = layers.model_of(state, family, settings)

@@ -1,5 +1,6 @@
 """A checkpoint's tensors to a model. Depths, widths and strides are read from their shapes."""
 
+import math
 import re
 from dataclasses import replace
 from fractions import Fraction
@@ -50,7 +51,7 @@ def model_of(state: State, family: Family, settings: Settings) -> Model:
     blocks = _blocks(state, family, settings)
     necks = _necks(state, family, settings, blocks)
     strides, head_stride = _strides(necks, settings)
-    settings.grid().require_multiple(int(np.prod(strides)))
+    grid = settings.grid(math.prod(strides))
     blocks = [[replace(b[0], stride=s), *b[1:]] for b, s in zip(blocks, strides, strict=True)]
 
     layout = {
@@ -67,7 +68,7 @@ def model_of(state: State, family: Family, settings: Settings) -> Model:
     places = np.array(features)[:, None] == np.array(config.encoder.features)
     moved = replace(encoder, weight=encoder.weight @ places.astype(FLOAT))
     pfe, rpn = to_graphs(Weights(moved, blocks, necks, heads_of(state, family)), config)
-    return Model(config, _pooling_graph(encoder, pool, config.grid) if pool else pfe, rpn)
+    return Model(config, _pooling_graph(encoder, pool, grid) if pool else pfe, rpn)
 
 
 def _layer(state: State, name: str, transposed: bool = False) -> Layer:
@@ -85,10 +86,11 @@ def _tensor(state: State, key: str) -> Array:
 
 
 def _normalised(state: State, layer: Layer, name: str, eps: float) -> Layer:
-    if f"{name}.weight" not in state:
-        return layer
     if f"{name}.running_var" not in state:
-        raise unsupported(f"a normalisation other than BatchNorm at {name}")
+        if f"{name}.weight" in state:
+            raise unsupported(f"a normalisation other than BatchNorm at {name}")
+        if layer.bias.any():  # trained without BatchNorm
+            return layer
     parts = ("weight", "bias", "running_mean", "running_var")
     gamma, beta, mean, variance = (_tensor(state, f"{name}.{part}") for part in parts)
     return layer.normalised(gamma, beta, mean, variance, eps)

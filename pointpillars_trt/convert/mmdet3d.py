@@ -2,16 +2,14 @@
 
 import ast
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from pointpillars_trt.convert.families import unsupported
-from pointpillars_trt.convert.settings import Values
+from pointpillars_trt.convert.settings import MAX_REFLECTANCE, Values, renamed
 from pointpillars_trt.errors import PointPillarsError
-
-# The top of the reflectance scale as each loader hands it to the network.
-REFLECTANCE = {"KittiDataset": 1, "NuScenesDataset": 255}
 
 
 def stored_settings(meta: Values) -> Values:
@@ -20,6 +18,20 @@ def stored_settings(meta: Values) -> Values:
     classes = (meta.get("dataset_meta") or {}).get("classes") or meta.get("CLASSES")
     values = parse_config(text) if isinstance(text, str) else {}
     return {**values, **({"classes": classes} if classes else {})}
+
+
+def layer_settings(keys: Iterable[str]) -> Values:
+    """What the layers' names say: HardVFE, unlike PillarFeatureNet, never overwrites x, y and z."""
+    return {"coordinates": "absolute"} if any("vfe_layers" in key for key in keys) else {}
+
+
+def refuse_old(width: int, settings: Values) -> None:
+    """The offset from a pillar's centre gained its z with the conventions of version 1.0."""
+    if width == settings.get("point_features", 4) + 5:
+        raise unsupported(
+            f"the {width}-feature encoder of an old mmdetection3d (before 1.0), whose boxes "
+            "follow other conventions; use a checkpoint trained with 1.x"
+        )
 
 
 def parse_config(text: str) -> Values:
@@ -35,7 +47,8 @@ def parse_config(text: str) -> Values:
         )
     model = {key.removeprefix("pts_"): value for key, value in config["model"].items()}
     voxels = model.get("voxel_layer") or model["data_preprocessor"]["voxel_layer"]
-    values = {
+    test = model.get("test_cfg") or {}
+    return {
         "range": voxels["point_cloud_range"],
         "pillar_size": voxels["voxel_size"],
         "max_points": voxels["max_num_points"],
@@ -43,11 +56,13 @@ def parse_config(text: str) -> Values:
         **_encoder(model["voxel_encoder"], voxels),
         **_backbone(model),
         **_head(model["bbox_head"], voxels["point_cloud_range"]),
-        **_selection(model.get("test_cfg") or {}),
-        "classes": config.get("class_names"),
-        "max_reflectance": REFLECTANCE.get(config.get("dataset_type", "")),
+        **renamed(
+            test.get("pts", test), nms_iou="nms_thr", max_candidates="nms_pre", max_boxes="max_num"
+        ),
+        **renamed(config, classes="class_names"),
+        **renamed(config.get("metainfo", {}), classes="classes"),
+        **renamed(MAX_REFLECTANCE, max_reflectance=config.get("dataset_type", "")),
     }
-    return {key: value for key, value in values.items() if value is not None}
 
 
 def _literal(node: ast.expr, names: Values) -> Any:
@@ -79,11 +94,12 @@ def _kind(part: Values, *known: str) -> str:
 
 def _encoder(encoder: Values, voxels: Values) -> Values:
     pillar_net = _kind(encoder, "PillarFeatureNet", "HardVFE") == "PillarFeatureNet"
-    usual = {"with_cluster_center": True, "with_voxel_center": True, "with_distance": False}
-    defaults = {"with_cluster_center": pillar_net, "with_voxel_center": pillar_net}
-    for key, value in {**usual, "mode": "max"}.items():
-        if encoder.get(key, defaults.get(key, value)) != value:
-            raise unsupported(f"an encoder whose {key} is not {value}")
+    offsets = (encoder.get(f"with_{key}_center", pillar_net) for key in ("cluster", "voxel"))
+    if not all(offsets) or encoder.get("with_distance") or encoder.get("mode", "max") != "max":
+        raise unsupported(
+            "an encoder with the distance feature (with_distance), without both kinds of offset, "
+            "or whose mode is not max"
+        )
     # The encoder has its own copy of the geometry, which configs often leave at its default.
     size = np.array(encoder.get("voxel_size", (0.2, 0.2, 4)), float)
     centre = np.array(encoder.get("point_cloud_range", (0, -40, -3))[:3]) + size / 2
@@ -93,17 +109,18 @@ def _encoder(encoder: Values, voxels: Values) -> Values:
     return {
         "point_features": encoder.get("in_channels", 4),
         "coordinates": "relative" if pillar_net and encoder.get("legacy", True) else "absolute",
-        "centre_shift": shift[:2].round(6).tolist(),
+        "first_centre": centre[:2].round(9).tolist() if shift.round(6).any() else None,
     }
 
 
 def _backbone(model: Values) -> Values:
-    _kind(model["backbone"], "SECOND")
-    _kind(model["neck"], "SECONDFPN")
-    norms = (model[part].get("norm_cfg") for part in ("voxel_encoder", "backbone", "neck"))
+    parts = [model.get(key, {}) for key in ("voxel_encoder", "backbone", "neck")]
+    _kind(parts[1], "SECOND")
+    _kind(parts[2], "SECONDFPN")
+    norms = (part.get("norm_cfg") for part in parts)
     return {
-        "strides": model["backbone"].get("layer_strides"),
-        "plain_neck": model["neck"].get("use_conv_for_no_stride", False),
+        **renamed(parts[1], strides="layer_strides"),
+        **renamed(parts[2], plain_neck="use_conv_for_no_stride"),
         "eps": [norm.get("eps", 1e-5) if norm else 1e-3 for norm in norms],
     }
 
@@ -126,9 +143,3 @@ def _head(head: Values, grid_range: list[float]) -> Values:
         "anchor_margin": (areas[0] - np.array(grid_range)[[0, 1, 3, 4]]).tolist(),
         "direction_offset": head.get("dir_offset", -math.pi / 2) - math.pi * limit,
     }
-
-
-def _selection(test: Values) -> Values:
-    test = test.get("pts", test)
-    keys = {"nms_thr": "nms_iou", "nms_pre": "max_candidates", "max_num": "max_boxes"}
-    return {ours: test[theirs] for theirs, ours in keys.items() if test.get(theirs, -1) >= 0}

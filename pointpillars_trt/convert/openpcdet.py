@@ -4,8 +4,8 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pointpillars_trt.convert.families import unsupported
-from pointpillars_trt.convert.settings import Values
+from pointpillars_trt.convert.families import OPENPCDET, unsupported
+from pointpillars_trt.convert.settings import MAX_REFLECTANCE, Values, renamed
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import read_yaml
 
@@ -16,11 +16,17 @@ def read_config(path: Path) -> Values:
         raise PointPillarsError(f"{path} is not an OpenPCDet model config: it has no MODEL")
     model = config["MODEL"]
     return {
-        "classes": config["CLASS_NAMES"],
+        **renamed(config, classes="CLASS_NAMES"),
         **_data(config["DATA_CONFIG"], path),
         **_network(model),
         **_anchors(model["DENSE_HEAD"]["ANCHOR_GENERATOR_CONFIG"]),
-        **_selection(model.get("POST_PROCESSING", {}).get("NMS_CONFIG", {})),
+        **renamed(
+            model.get("POST_PROCESSING", {}).get("NMS_CONFIG", {}),
+            per_class="MULTI_CLASSES_NMS",
+            nms_iou="NMS_THRESH",
+            max_candidates="NMS_PRE_MAXSIZE",
+            max_boxes="NMS_POST_MAXSIZE",
+        ),
     }
 
 
@@ -36,23 +42,16 @@ def _data(own: Any, path: Path) -> Values:
     voxels = {key: value for step in data["DATA_PROCESSOR"] for key, value in step.items()}
     values = {
         "range": data["POINT_CLOUD_RANGE"],
-        "pillar_size": voxels["VOXEL_SIZE"],
-        "max_points": voxels["MAX_POINTS_PER_VOXEL"],
-        "max_pillars": voxels["MAX_NUMBER_OF_VOXELS"]["test"],
+        **renamed(voxels, pillar_size="VOXEL_SIZE", max_points="MAX_POINTS_PER_VOXEL"),
+        **renamed(voxels.get("MAX_NUMBER_OF_VOXELS", {}), max_pillars="test"),
     }
     if used := data.get("POINT_FEATURE_ENCODING", {}).get("used_feature_list"):
         values["point_features"] = len(used)
-    if top := REFLECTANCE.get(data.get("DATASET", "")):
-        values["max_reflectance"] = top
-    return values
-
-
-# The top of the reflectance scale as each loader hands it to the network.
-REFLECTANCE = {"KittiDataset": 1, "WaymoDataset": 1, "NuScenesDataset": 255}
+    return {**values, **renamed(MAX_REFLECTANCE, max_reflectance=data.get("DATASET", ""))}
 
 
 def _network(model: Any) -> Values:
-    encoder, backbone, head = model["VFE"], model["BACKBONE_2D"], model["DENSE_HEAD"]
+    encoder, backbone, head = (model.get(key, {}) for key in ("VFE", "BACKBONE_2D", "DENSE_HEAD"))
     for part, name in ((head, "AnchorHeadSingle"), (encoder, "PillarVFE")):
         if part.get("NAME", name) != name:
             raise unsupported(f"{part['NAME']} in place of {name}")
@@ -61,11 +60,11 @@ def _network(model: Any) -> Values:
     coder = head.get("TARGET_ASSIGNER_CONFIG", {}).get("BOX_CODER", "ResidualCoder")
     if coder != "ResidualCoder":
         raise unsupported(f"the box coder {coder}")
+    offset = head.get("DIR_OFFSET", OPENPCDET.defaults["direction_offset"])
     return {
         "coordinates": "absolute" if encoder.get("USE_ABSLOTE_XYZ", True) else "none",
-        "strides": backbone["LAYER_STRIDES"],
-        "plain_neck": backbone.get("USE_CONV_FOR_NO_STRIDE", False),
-        "direction_offset": head["DIR_OFFSET"] - math.pi * head.get("DIR_LIMIT_OFFSET", 0),
+        "direction_offset": offset - math.pi * head.get("DIR_LIMIT_OFFSET", 0),
+        **renamed(backbone, strides="LAYER_STRIDES", plain_neck="USE_CONV_FOR_NO_STRIDE"),
     }
 
 
@@ -79,13 +78,3 @@ def _anchors(groups: Any) -> Values:
         "rotations": rotations,
         "anchor_spacing": "centres" if centred else "corners",
     }
-
-
-def _selection(nms: Any) -> Values:
-    keys = {
-        "MULTI_CLASSES_NMS": "per_class",
-        "NMS_THRESH": "nms_iou",
-        "NMS_PRE_MAXSIZE": "max_candidates",
-        "NMS_POST_MAXSIZE": "max_boxes",
-    }
-    return {ours: nms[theirs] for theirs, ours in keys.items() if theirs in nms}

@@ -2,37 +2,43 @@
 
 from typing import Any
 
+import numpy as np
 import onnx
 
+from pointpillars_trt.convert.families import unsupported
 from pointpillars_trt.convert.graphs import Pair
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.draft import Draft
 from pointpillars_trt.model.graph import Tensor, attribute, inputs_of
 from pointpillars_trt.model.weights import FLOAT
 
-PLUGINS = ("PPScatterPlugin", "PillarScatterPlugin")  # the second is its name inside TensorRT
+PLUGIN = "PPScatterPlugin"
 
 
 def split_at_scatter(graph: onnx.ModelProto) -> Pair:
-    scatter = next((node for node in graph.graph.node if node.op_type in PLUGINS), None)
+    scatter = next((node for node in graph.graph.node if node.op_type == PLUGIN), None)
     if scatter is None:
         raise PointPillarsError(
-            f"this graph (inputs {', '.join(map(str, inputs_of(graph)))}) has no {PLUGINS[0]} "
+            f"this graph (inputs {', '.join(map(str, inputs_of(graph)))}) has no {PLUGIN} "
             "node to split it at; give pfe.onnx and rpn.onnx together, or the checkpoint"
         )
     encoder, backbone = Draft.of(graph), Draft.of(graph)
     encoded, canvas = scatter.input[0], scatter.output[0]
 
     del backbone.nodes[canvas]
-    first = next(node for node in backbone.ordered() if node.op_type == "Conv")
-    channels = backbone.constants[first.input[1]].shape[1]
+    kernels = (node.input[1] for node in backbone.ordered() if node.op_type == "Conv")
+    kernel = backbone.constants.get(next(kernels, ""))
+    if kernel is None:
+        raise unsupported(f"no plain convolution after its {PLUGIN}")
+    channels = kernel.shape[1]
     cells: Any = attribute(scatter, "dense_shape", (None, None))
     backbone.inputs = [Tensor(canvas, FLOAT, (1, channels, *cells))]
 
-    points = encoder.inputs[0]
-    encoder.inputs = [points]
-    encoder.outputs = [Tensor(encoded, FLOAT, (*points.shape[:-2], channels))]
-    for node in encoder.ordered():
+    encoder.add("Reshape", [encoded, np.array([-1, channels])], "encoded.rows")
+    encoder.outputs = [Tensor("encoded.rows", FLOAT, (None, channels))]
+    nodes = encoder.ordered()
+    encoder.inputs = [t for t in encoder.inputs if any(t.name in node.input for node in nodes)]
+    for node in nodes:
         _mend_keepdims(node)
     return Pair(encoder.finish("pfe"), backbone.finish("rpn"))
 

@@ -9,13 +9,15 @@ from pydantic import PositiveFloat, PositiveInt
 from pointpillars_trt.convert.families import Family, unsupported
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import Section, validate
-from pointpillars_trt.model.config import FORMAT_VERSION, GridConfig, ModelConfig
+from pointpillars_trt.model.config import FORMAT_VERSION, MAX_CANDIDATES, GridConfig, ModelConfig
 from pointpillars_trt.model.presets import KITTI_GRID, KITTI_SHAPES
 
 Values = Mapping[str, Any]
 
-# Autoware.AI puts the first pillar's centre at (0.1, -39.9); the true one is (0.08, -39.6).
-AUTOWARE_SHIFT = (0.02, -0.3)
+# Where Autoware.AI puts the centre of the first pillar. The true one is at (0.08, -39.6).
+AUTOWARE_CENTRE = (0.1, -39.9)
+# The top of the reflectance scale, by the name that OpenPCDet and mmdetection3d give a data set.
+MAX_REFLECTANCE = {"KittiDataset": 1, "NuScenesDataset": 255}
 
 
 class Settings(Section):
@@ -31,7 +33,7 @@ class Settings(Section):
     point_features: int | None = None  # None: as many as the encoder's width implies
     # Whether x, y and z enter the encoder as they are, as offsets from the pillar's centre, or not.
     coordinates: Literal["absolute", "relative", "none"] = "absolute"
-    centre_shift: tuple[float, float] = (0, 0)  # of the centre in training, from the true one
+    first_centre: tuple[float, float] | None = None  # of cell (0, 0), if not its true centre
     eps: tuple[float, float, float] = (1e-3, 1e-3, 1e-3)  # BatchNorm's in encoder, blocks, necks
     strides: tuple[PositiveInt, ...] | None = None  # None: 2, then what the necks imply
     plain_neck: bool = False  # a neck of stride 1 is a convolution, not a transposed one
@@ -64,15 +66,26 @@ class Settings(Section):
             expected = len(position) + len(offsets) + (self.point_features or 4) - 3
             raise PointPillarsError(
                 f"the encoder takes {width} features, but {family.name} with "
-                f"{self.point_features or 4} values a point gives {expected}; check --config"
+                f"{self.point_features or 4} values a point gives {expected}; "
+                "check --config and --coordinates"
             )
         measured = ["reflectance", *(f"extra{index}" for index in range(others))][:others]
         return (*position, *measured, *offsets)
 
-    def grid(self) -> GridConfig:
+    def grid(self, stride: int = 1) -> GridConfig:
         size = (*self.pillar_size, round(self.range[5] - self.range[2], 9))[:3]
         values = self.model_dump(include={"range", "max_pillars", "max_points"})
-        return validate(GridConfig, {**values, "pillar_size": size}, "the grid")
+        grid = validate(GridConfig, {**values, "pillar_size": size}, "the grid")
+        try:
+            grid.require_multiple(stride)
+        except ValueError as error:
+            raise PointPillarsError(str(error)) from None
+        return grid
+
+
+def renamed(section: Values, **theirs: str) -> dict[str, Any]:
+    """The keys of another project's config that it sets, by the names of `Settings`."""
+    return {ours: section[key] for ours, key in theirs.items() if key in section}
 
 
 def count_classes(channels: Mapping[str, int]) -> int:
@@ -115,10 +128,8 @@ def gather(family: Family, channels: Mapping[str, int], *stated: Values) -> Sett
 def model_config(settings: Settings, encoder: Values, head: Values) -> ModelConfig:
     """`encoder` and `head` hold the keys of those sections that the network decides."""
     grid = settings.grid()
-    low, high = np.array(grid.range[:2]), np.array(grid.range[3:5])
-    centre = low + np.array(grid.pillar_size[:2]) / 2 + settings.centre_shift
-
-    low, high = low + settings.anchor_margin[:2], high + settings.anchor_margin[2:]
+    low = np.add(grid.range[:2], settings.anchor_margin[:2])
+    high = np.add(grid.range[3:5], settings.anchor_margin[2:])
     cells = np.array(grid.shape[::-1]) // head["stride"]
     corners = settings.anchor_spacing == "corners"
     step = (high - low) / np.maximum(cells - corners, 1)
@@ -126,15 +137,15 @@ def model_config(settings: Settings, encoder: Values, head: Values) -> ModelConf
     def section(*keys: str) -> dict[str, Any]:
         return settings.model_dump(include=set(keys))
 
+    limits = {  # the trainers write "no limit" as -1
+        key: min(limit, MAX_CANDIDATES) if limit > 0 else MAX_CANDIDATES
+        for key, limit in section("max_candidates", "max_boxes").items()
+    }
     values = {
         "format_version": FORMAT_VERSION,
         "classes": settings.classes,
         "grid": grid,
-        "encoder": {
-            "first_centre": _tidy(centre) if any(settings.centre_shift) else None,
-            **section("max_reflectance"),
-            **encoder,
-        },
+        "encoder": {**section("first_centre", "max_reflectance"), **encoder},
         "anchors": {
             "shapes": [
                 {"size": size, "z": round(bottom + size[2] / 2, 9)}
@@ -145,7 +156,7 @@ def model_config(settings: Settings, encoder: Values, head: Values) -> ModelConf
             **section("rotations", "min_pillars"),
         },
         "head": {**section("convention", "direction_rule", "direction_offset"), **head},
-        "selection": section("per_class", "nms_iou", "max_candidates", "max_boxes"),
+        "selection": {**section("per_class", "nms_iou"), **limits},
     }
     return validate(ModelConfig, values, "the settings")
 

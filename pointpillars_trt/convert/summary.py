@@ -27,7 +27,9 @@ def _facts(imported: Imported) -> Iterator[tuple[str, str, str, str]]:
     anchors = (_numbers([*s.size, s.z - s.size[2] / 2]) for s in config.anchors.shapes)
     yield "source", imported.source, "", ""
     yield "family", imported.family, "family", "--family"
-    yield "point", ", ".join(encoder.features[: encoder.point_columns]), "", ""
+    # A wider encoder may instead hold a feature that cannot be imported, which only a config shows.
+    unsure = "point_features" if encoder.point_columns > 4 else ""
+    yield "point", ", ".join(encoder.features[: encoder.point_columns]), unsure, "--config"
     yield "encoder", f"{encoder.layout}, {model.channels} channels", "", ""
     yield "backbone", f"{layers} convolutions, {config.anchors.per_cell} anchors a cell", "", ""
     yield "head stride", str(config.head.stride), "strides", "--strides"
@@ -43,7 +45,7 @@ def _facts(imported: Imported) -> Iterator[tuple[str, str, str, str]]:
     if encoder.first_centre:
         yield "pillar centres", f"the first at {_numbers(encoder.first_centre)}", "", ""
     elif imported.family == SECOND.name:
-        yield "pillar centres", "the true ones", "centre_shift", "--autoware-offsets"
+        yield "pillar centres", "the true ones", "first_centre", "--autoware-offsets"
 
 
 def _numbers(values: Iterable[float]) -> str:

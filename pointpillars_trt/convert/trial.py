@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from pointpillars_trt.convert.export import with_capacity
 from pointpillars_trt.errors import PointPillarsError, ScanWarning
 from pointpillars_trt.io.scans import SAMPLE, read_points
 from pointpillars_trt.model.folder import Model
@@ -18,9 +19,8 @@ def detect_sample(model: Model) -> Detections:
 
 def difference(model: Model, converted: Model) -> float:
     """The largest between their heads, when both keep as many pillars as `converted` can."""
-    capacity = {"max_pillars": converted.config.grid.max_pillars}
-    config = model.config.model_copy(update={"grid": model.config.grid.model_copy(update=capacity)})
-    return float(np.abs(_run(Model(config, model.pfe, model.rpn))[0] - _run(converted)[0]).max())
+    capped = with_capacity(model, converted.config.grid.max_pillars)
+    return float(np.abs(_run(capped)[0] - _run(converted)[0]).max())
 
 
 def _run(model: Model) -> tuple[Array, Detections]:

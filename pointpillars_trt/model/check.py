@@ -74,6 +74,8 @@ def fitted(tensor: Tensor, shape: tuple[int, ...]) -> tuple[int, ...] | None:
 
 
 def _expect(file: str, tensor: Tensor, shape: tuple[int, ...], settings: str) -> None:
+    if tensor.dtype != "float32":
+        raise ValueError(f"{file} has {tensor}, but a model's inputs and outputs are float32")
     if fitted(tensor, shape) is None:
         raise ValueError(f"{file} has {tensor}, but model.yaml's {settings} give {list(shape)}")
 
