@@ -20,7 +20,8 @@ class Detections:
     """The objects in one scan, best score first.
 
     boxes: [M, 7] float32 centre x, y, z, length, width, height (m) and yaw (rad, counter-clockwise
-        from +x, in [-pi, pi)). x is forward, y left and z up.
+        from +x, in [-pi, pi)). x is forward, y left and z up. With a `Sensor` they are in its
+        frame and units instead, and float64 if it has an origin.
     scores: [M] float32.
     labels: M class names.
     timings_ms: the time of each of the five stages and their "total", from a timed detector.

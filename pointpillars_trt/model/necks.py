@@ -1,7 +1,7 @@
 """A faster form of the backbone's last layers, with the same result.
 
 Stored, each neck is upsampled by a transposed convolution, the three are concatenated, and the
-head reads the lot. But a transposed convolution whose kernel equals its stride is a 1x1 convolution
+head reads the lot. But a transposed convolution whose kernel equals its stride is a matrix product
 and a shuffle, and the head is a sum over the necks. So each neck goes through its part of the head
 at its own resolution, and only the narrow results are shuffled and added.
 """
@@ -21,44 +21,44 @@ def split_head_among_necks(draft: Draft) -> None:
     joined = head and draft.producer(head.input[0], "Concat")
     if not head or not joined or attribute(joined, "axis") != 1:
         return
-    necks = [_pointwise_neck(draft, name) for name in joined.input]
-    if None in necks:
+    necks = [neck for name in joined.input if (neck := _neck_rows(draft, name))]
+    if len(necks) != len(joined.input):
         return
     weight, bias = (draft.constants[name] for name in head.input[1:])
     _, rows, columns, width = draft.outputs[0].shape
     assert rows and columns and width
     total, first = "", 0
-    for name, stride, channels in filter(None, necks):
-        cells = draft.add("Transpose", [name], f"{name}.last", perm=TO_CHANNELS_LAST)
-        cells = draft.add("Reshape", [cells, np.array([-1, channels])], f"{name}.cells")
-        share = np.ascontiguousarray(weight[:, first : first + channels, 0, 0].T)
-        part = draft.add("MatMul", [cells, share], f"{name}.head")
+    for name, stride, channels in necks:
+        cells = draft.add("Reshape", [name, np.array([-1, channels])], f"{name}.cells")
+        share = np.ascontiguousarray(weight[:, first : first + channels, 0, 0])
+        part = draft.add("Gemm", [cells, share, bias / len(necks)], f"{name}.head", transB=1)
         if stride > 1:
             tiles = np.array([-1, columns // stride, stride, stride * width])
             part = draft.add("Reshape", [part, tiles], f"{name}.tiles")
             part = draft.add("Transpose", [part], f"{name}.shuffled", perm=[0, 2, 1, 3])
-        part = draft.add("Reshape", [part, np.array([-1, rows, columns, width])], f"{name}.map")
+        part = draft.add("Reshape", [part, np.array([-1, width])], f"{name}.map")
         total = draft.add("Add", [total, part], f"{name}.sum") if total else part
         first += channels
-    draft.add("Add", [total, bias], "head")
+    draft.add("Reshape", [total, np.array([-1, rows, columns, width])], "head")
 
 
-def _pointwise_neck(draft: Draft, name: str) -> tuple[str, int, int] | None:
-    """A neck's result before any shuffle, its stride, and its channels for each cell of the head."""
+def _neck_rows(draft: Draft, name: str) -> tuple[str, int, int] | None:
+    """A neck's result, channels last and not yet shuffled; its stride; and its width."""
     relu = draft.producer(name, "Relu")
     node = relu and draft.nodes.get(relu.input[0])
     if not node or len(node.input) != 3 or not set(node.input[1:]) <= set(draft.constants):
         return None
     weight, bias = (draft.constants[source] for source in node.input[1:])
     if node.op_type == "Conv":
-        return name, 1, len(bias)
+        return draft.add("Transpose", [name], f"{name}.last", perm=TO_CHANNELS_LAST), 1, len(bias)
     stride = weight.shape[-1]
     pads: Any = attribute(node, "pads", [])
     tiled = attribute(node, "strides", [1, 1]) == [stride] * 2 == list(weight.shape[2:])
     if node.op_type != "ConvTranspose" or not tiled or any(pads) or weight.shape[1] != len(bias):
         return None
-    # Still a ConvTranspose: TensorRT-RTX runs a wide 1x1 Conv as three kernels instead of one.
-    flat = weight.transpose(0, 2, 3, 1).reshape(len(weight), -1, 1, 1)
-    inputs = [node.input[0], flat, np.tile(bias, stride * stride)]
-    packed = draft.add("ConvTranspose", inputs, f"{node.output[0]}.packed", kernel_shape=[1, 1])
+    cells = draft.add("Transpose", [node.input[0]], f"{name}.source", perm=TO_CHANNELS_LAST)
+    cells = draft.add("Reshape", [cells, np.array([-1, len(weight)])], f"{name}.source_cells")
+    matrix = weight.transpose(2, 3, 1, 0).reshape(-1, len(weight))
+    biases = np.tile(bias, stride * stride)
+    packed = draft.add("Gemm", [cells, matrix, biases], f"{node.output[0]}.packed", transB=1)
     return draft.add("Relu", [packed], f"{name}.packed"), stride, len(bias)

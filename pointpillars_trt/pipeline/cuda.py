@@ -15,11 +15,11 @@ from pointpillars_trt.model.device_graphs import device_graphs
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.model.graph import inputs_of
 from pointpillars_trt.pipeline.base import Options, Pipeline, warn_about_counts
+from pointpillars_trt.pipeline.express import Express
 from pointpillars_trt.pipeline.lane import Bucket, Lane, capacity_for
 from pointpillars_trt.pipeline.plans import POINT_ROWS, exactly, read_plans
 from pointpillars_trt.pipeline.sources import Source, locate
 from pointpillars_trt.records import Array, Detections, Precision
-from pointpillars_trt.stages.boxes import to_detections
 from pointpillars_trt.stages.pillars import Pillars
 
 # Each has its own backbone engine, made on first need. Other lists run in chunks.
@@ -43,19 +43,24 @@ class CudaPipeline(Pipeline):
         self.library, self.device, self.make_engine = self._pfe.library, gpu.name, self._engine
         self._lanes: list[Lane] = []
         self._idle: dict[int, list[Lane]] = defaultdict(list)
-        with self._lane() as lane:  # so that a GPU that cannot run the engines fails here
-            lane.bucket(0)
+        with self._lane() as lane:  # a GPU that cannot run the engines fails here
+            self._express = Express(lane, gpu, model.config)
 
     def _engine(self, graph: onnx.ModelProto) -> TensorRTEngine:
         takes_rows = any(len(tensor.shape) == 2 for tensor in inputs_of(graph))
         return cached_engine(graph, self._gpu, POINT_ROWS if takes_rows else exactly(1))
 
     def detect(self, scans: Sequence[Any], timed: bool = False) -> list[Detections]:
-        with self._turn, self._gpu:
-            sources = [locate(scan, self._columns, self._gpu) for scan in scans]
-            if len(sources) == 1:  # the path that latency is measured on has nothing to overlap
-                return self._finish(self._start(sources, timed))
-            return list(self._overlapped(self._chunks(sources), timed))
+        with self._turn:
+            alone = len(scans) == 1
+            express = alone and not timed and self._express.lane in self._idle[1]
+            if express and (found := self._express(scans[0])) is not None:
+                return [found]
+            with self._gpu:
+                sources = [locate(scan, self._columns, self._gpu) for scan in scans]
+                if alone:  # there is nothing to overlap
+                    return self._finish(self._start(sources, timed))
+                return list(self._overlapped(self._chunks(sources), timed))
 
     def stream(self, scans: Iterable[Any], timed: bool = False) -> Iterator[Detections]:
         def batches() -> Iterator[list[Source]]:
@@ -118,7 +123,8 @@ class CudaPipeline(Pipeline):
         try:
             lane.submit(sources, timed)
         except BaseException:
-            self._lanes.remove(lane)  # its state is unknown, and this frees its memory
+            lane.stream.wait()
+            self._idle[lane.batch].append(lane)
             raise
         return lane
 
@@ -185,8 +191,7 @@ class CudaPipeline(Pipeline):
             lane.stream.upload(lane.head, head)
             lane.selector.enqueue(bucket.pillars, lane.head)
             lane.stream.wait()
-            rows = lane.selector.rows[0, : lane.selector.counts[0, 0]]
-            return to_detections(rows, self.model.config.classes)
+            return lane.selector.read(0)[0]
 
 
 def _upload(lane: Lane, pillars: Pillars) -> Bucket:

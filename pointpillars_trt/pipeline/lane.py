@@ -13,10 +13,9 @@ from pointpillars_trt.model.folder import Model
 from pointpillars_trt.pipeline.base import warn_about_counts
 from pointpillars_trt.pipeline.sources import Source
 from pointpillars_trt.records import STAGES, Detections
-from pointpillars_trt.stages.boxes import to_detections
 from pointpillars_trt.stages.padding_cuda import Padder
 from pointpillars_trt.stages.postprocess_cuda import DeviceSelector
-from pointpillars_trt.stages.preprocess_cuda import Preprocessor
+from pointpillars_trt.stages.preprocess_cuda import SOURCE, Preprocessor
 from pointpillars_trt.stages.scatter_cuda import DeviceCanvas
 
 
@@ -82,7 +81,8 @@ class Lane:
         self.head = stream.zeros(head, rpn.outputs[0].dtype)
         self.selector = DeviceSelector(stream, config, batch, score)
         self._backbone = rpn.context(stream, [(batch, *config.grid.shape, model.channels)])
-        self._sources, self.sources = stream.mapped((batch, 4), np.int64)
+        sources, self.sources = stream.mapped((batch, 4), np.int64)
+        self.source_table = sources.data
         self._buckets: dict[int, Bucket] = {}
         self._events = [Event() for _ in range(len(STAGES) + 1)]
         self._scans: Sequence[Source] = ()
@@ -111,7 +111,7 @@ class Lane:
         if capacity not in self._buckets:
             with SETUP:
                 bucket = Bucket(self.stream, self._model, self._engines[0], self.batch, capacity)
-                self._sources[:] = 0
+                self.point_at([Source(0, 0, 0, 0, None)] * self.batch, bucket)
                 self._enqueue(bucket)  # on empty scans, to compile and load every kernel
                 self.stream.wait()
                 for engine in self._engines:
@@ -119,7 +119,9 @@ class Lane:
             self._buckets[capacity] = bucket
         return self._buckets[capacity]
 
-    def _capture(self, bucket: Bucket, timed: bool) -> Graph:
+    def graph(self, bucket: Bucket, timed: bool) -> Graph:
+        if timed in bucket.graphs:
+            return bucket.graphs[timed]
         events = iter(self._events)
 
         def lap() -> None:
@@ -134,15 +136,16 @@ class Lane:
         """Tell the first kernel where each scan is, copying those that it cannot reach."""
         self._scans = scans  # and keep them alive
         for frame, scan in enumerate(scans):
-            if not scan.address:
+            if scan.length and not scan.address:
                 bucket.staging[frame, : scan.length] = scan.array
             elif scan.producer:
                 self.stream.follow(scan.producer)
-            self._sources[frame] = (scan.address or bucket.staged_at[frame], *scan[1:4])
+            address = scan.address or bucket.staged_at[frame]
+            SOURCE.pack_into(self.source_table, SOURCE.size * frame, address, *scan[1:4])
 
     def submit(self, scans: Sequence[Source], timed: bool) -> None:
         bucket = self.bucket(max([scan.length for scan in scans]))
-        graph = bucket.graphs.get(timed) or self._capture(bucket, timed)
+        graph = self.graph(bucket, timed)
         started = perf_counter()
         self.point_at(scans, bucket)
         self._clock = (started, perf_counter()) if timed else None
@@ -153,9 +156,10 @@ class Lane:
         arrived, config = perf_counter(), self._model.config
         scans, self._scans = self._scans, ()
         found = []
-        for frame, (boxes, occupied) in enumerate(self.selector.counts.tolist()):
-            warn_about_counts(scans[frame].length, occupied, config.grid)
-            found.append(to_detections(self.selector.rows[frame, :boxes], config.classes))
+        for frame, scan in enumerate(scans):
+            detections, occupied = self.selector.read(frame)
+            warn_about_counts(scan.length, occupied, config.grid)
+            found.append(detections)
         if self._clock:
             times = self._times(*self._clock, arrived, perf_counter())
             found = [replace(frame, timings_ms=dict(times)) for frame in found]

@@ -7,6 +7,8 @@ import numpy as np
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.records import MAX_POINTS, Array
 
+_FLOAT = np.dtype(np.float32)
+
 
 def check_shape(shape: tuple[int, ...], columns: int) -> None:
     if len(shape) != 2 or shape[1] < columns:
@@ -24,6 +26,9 @@ def check_shape(shape: tuple[int, ...], columns: int) -> None:
 
 def host_points(points: Any, columns: int) -> Array:
     """[N, columns] float32 in C order. The caller's array is never written to."""
+    if type(points) is np.ndarray and points.dtype is _FLOAT and points.shape[1:] == (columns,):
+        check_shape(points.shape, columns)
+        return np.ascontiguousarray(points)
     try:
         array = np.asarray(points)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -36,7 +41,5 @@ def host_points(points: Any, columns: int) -> Array:
             "to open a file, use read_points"
         )
     check_shape(array.shape, columns)
-    if array.dtype == np.float32:
-        return np.ascontiguousarray(array[:, :columns])
     with np.errstate(over="ignore"):  # too large for float32 is infinite, and so dropped
         return array[:, :columns].astype(np.float32, order="C")

@@ -34,7 +34,9 @@ def locate(points: Any, columns: int, device: Device, borrow_pinned: bool = True
     array = host_points(points, columns)
     address = 0
     if borrow_pinned:
-        pageable, pointer = driver.cuPointerGetAttribute(_ADDRESS, array.ctypes.data)
+        pageable, pointer = driver.cuPointerGetAttribute(
+            _ADDRESS, array.__array_interface__["data"][0]
+        )
         address = 0 if pageable else int(pointer)
     return Source(address, len(array), 4 * columns, 4, array)
 

@@ -95,12 +95,10 @@ def anchor_reach(config: ModelConfig) -> tuple[Array, Array]:
     return np.array(by_column, np.int32), np.array(by_row, np.int32)
 
 
-def to_detections(
-    rows: Array, classes: tuple[str, ...], timings_ms: dict[str, float] | None = None
-) -> Detections:
+def to_detections(rows: Array, classes: tuple[str, ...]) -> Detections:
     """Copy decoded rows into the public record."""
     labels = [classes[int(label)] for label in rows[:, LABEL].tolist()]
-    return Detections(rows[:, :SCORE].copy(), rows[:, SCORE].copy(), labels, timings_ms)
+    return Detections(rows[:, :SCORE].copy(), rows[:, SCORE].copy(), labels)
 
 
 @register_jitable

@@ -10,10 +10,11 @@ import numpy as np
 
 from pointpillars_trt.gpu.compiler import cuda, device_function, kernel
 from pointpillars_trt.model.config import MAX_CANDIDATES, ModelConfig
-from pointpillars_trt.records import Array
+from pointpillars_trt.records import Array, Detections
 from pointpillars_trt.stages.boxes import (
     LABEL,
     ROW,
+    SCORE,
     Decoder,
     anchor_reach,
     anchor_table,
@@ -24,7 +25,6 @@ from pointpillars_trt.stages.boxes import (
 from pointpillars_trt.stages.preprocess_cuda import DevicePillars
 
 _BITSET = MAX_CANDIDATES // 32 + 1
-_CHUNK = 32  # a loop of fixed length is unrolled, so its loads overlap
 
 
 class _Work(NamedTuple):
@@ -38,15 +38,21 @@ class _Work(NamedTuple):
     rivals: Array  # [batch, word, rank]: a bit for each better candidate that would suppress it
 
 
-class DeviceSelector:
-    """After the work has run, `rows[frame, : counts[frame, 0]]` on the host are a frame's boxes
-    and `counts[frame, 1]` is the number of cells that its scan occupied."""
+class _Results(NamedTuple):
+    """In pinned memory, laid out as `Detections` is, since the host's time is the dearer."""
 
+    boxes: Array
+    scores: Array
+    labels: Array
+    counts: Array  # [batch, 2] boxes, and the cells that the scan occupied
+
+
+class DeviceSelector:
     def __init__(self, stream: Any, config: ModelConfig, batch: int, score: float) -> None:
         decoder = Decoder.of(config, score)
         self._stream, self._decoder, self._batch = stream, decoder, batch
         self._anchors = config.head_shape[0] * config.head_shape[1] * decoder.anchors
-        capacity = self._anchors * (decoder.classes if decoder.per_class else 1) + _CHUNK
+        capacity = self._anchors * (decoder.classes if decoder.per_class else 1)
         ranked = decoder.max_candidates
         self._table = stream.constant(anchor_table(config))
         self._reach = [stream.constant(reach) for reach in anchor_reach(config)]
@@ -59,8 +65,25 @@ class DeviceSelector:
             finite=stream.zeros((batch, ranked), np.bool_),
             rivals=stream.zeros((batch, -(-ranked // 32), ranked), np.uint32),
         )
-        self.rows, self._rows = stream.mapped((batch, decoder.max_boxes, LABEL + 1), np.float32)
-        self.counts, self._counts = stream.mapped((batch, 2), np.int32)
+        on_host, on_device = zip(
+            stream.mapped((batch, decoder.max_boxes, 7), np.float32),
+            stream.mapped((batch, decoder.max_boxes), np.float32),
+            stream.mapped((batch, decoder.max_boxes), np.int32),
+            stream.mapped((batch, 2), np.int32),
+            strict=True,
+        )
+        self._results, self._classes = _Results(*on_device), config.classes
+        self._frames = [
+            (boxes, scores, labels.data, counts.data)  # a memoryview gives plain ints, and faster
+            for boxes, scores, labels, counts in zip(*on_host, strict=True)
+        ]
+
+    def read(self, frame: int) -> tuple[Detections, int]:
+        """Once the work has run: a frame's boxes, and how many cells its scan occupied."""
+        boxes, scores, labels, (count, occupied) = self._frames[frame]
+        classes = self._classes
+        names = [classes[label] for label in labels[:count]]
+        return Detections(boxes[:count].copy(), scores[:count].copy(), names), occupied
 
     def enqueue(self, pillars: DevicePillars, head: Array) -> None:
         """head: [batch, cells, channels]."""
@@ -71,18 +94,11 @@ class DeviceSelector:
             launch(_count_cover, blocks, threads // 4, pillars, *self._reach, work.cover, decoder)
         per_anchor = (-(-self._anchors // threads), batch)
         launch(_find_candidates, per_anchor, threads, head, pillars.occupied, work, decoder)
-        launch(_rank_and_decode, (threads, batch), threads // 4, head, self._table, work, decoder)
-        launch(_find_rivals, (2 * threads, batch), threads, work, decoder)
         launch(
-            _settle,
-            (1, batch),
-            4 * threads,
-            work,
-            decoder,
-            pillars.occupied,
-            self._rows,
-            self._counts,
+            _rank_and_decode, (4 * threads, batch), threads // 2, head, self._table, work, decoder
         )
+        launch(_find_rivals, (2 * threads, batch), threads, work, decoder)
+        launch(_settle, (1, batch), 4 * threads, work, decoder, pillars.occupied, self._results)
 
 
 @device_function
@@ -131,29 +147,30 @@ def _find_candidates(head: Array, occupied: Array, work: _Work, decoder: Decoder
 
 @device_function
 def _rank(work: _Work, frame: int, slot: int, limit: int) -> int:
-    """How many candidates beat this one. Counting stops once it is past `limit`."""
+    """How many candidates beat this one. The whole block counts, and stops past `limit`."""
     logit, candidate = work.logits[frame, slot], work.candidates[frame, slot]
-    rank, found = 0, work.found[frame]
-    for chunk in range(0, found, _CHUNK):
-        logits, candidates = work.logits[frame, chunk:], work.candidates[frame, chunk:]
-        for step in range(_CHUNK):
-            wins_tie = (logits[step] == logit) & (candidates[step] < candidate)
-            rank += ((logits[step] > logit) | wins_tie) & (step < found - chunk)
-        if rank >= limit:
-            break
+    rank, other, found = 0, cuda.threadIdx.x, work.found[frame]
+    while other - cuda.threadIdx.x < found and rank < limit:
+        beats = False
+        if other < found:
+            rival, earlier = work.logits[frame, other], work.candidates[frame, other] < candidate
+            beats = (rival > logit) | ((rival == logit) & earlier)
+        rank += cuda.syncthreads_count(np.int32(beats))
+        other += cuda.blockDim.x
     return rank
 
 
 @kernel
 def _rank_and_decode(head: Array, table: Array, work: _Work, decoder: Decoder) -> None:
     frame = cuda.blockIdx.y
-    for slot in _share(work.found[frame]):
+    for slot in range(cuda.blockIdx.x, work.found[frame], cuda.gridDim.x):
         rank = _rank(work, frame, slot, decoder.max_candidates)
         if rank < decoder.max_candidates:
-            candidate, row = work.candidates[frame, slot], work.rows[frame, rank]
-            work.finite[frame, rank] = decode(head[frame], candidate, table, decoder, row)
-            for word in range((rank + 31) // 32):
+            for word in range(cuda.threadIdx.x, (rank + 31) // 32, cuda.blockDim.x):
                 work.rivals[frame, word, rank] = 0
+            if cuda.threadIdx.x == 0:
+                candidate, row = work.candidates[frame, slot], work.rows[frame, rank]
+                work.finite[frame, rank] = decode(head[frame], candidate, table, decoder, row)
 
 
 @device_function
@@ -198,7 +215,7 @@ def _kept_before(kept: Array, rank: int) -> int:
 
 
 @kernel
-def _settle(work: _Work, decoder: Decoder, occupied: Array, rows: Array, counts: Array) -> None:
+def _settle(work: _Work, decoder: Decoder, occupied: Array, out: _Results) -> None:
     """Greedy NMS in rounds. Every object's best box settles in the first and the rest of its
     cluster in the second, so the rounds are few however many objects there are."""
     frame, thread = cuda.blockIdx.y, cuda.threadIdx.x
@@ -220,9 +237,12 @@ def _settle(work: _Work, decoder: Decoder, occupied: Array, rows: Array, counts:
         if kept[rank // 32] & _bit(rank):
             place = _kept_before(kept, rank)
             if place < decoder.max_boxes:
-                for column in range(LABEL + 1):
-                    rows[frame, place, column] = work.rows[frame, rank, column]
+                row = work.rows[frame, rank]
+                box = row[0], row[1], row[2], row[3], row[4], row[5], row[6]  # loads, then stores
+                out.scores[frame, place], out.labels[frame, place] = row[SCORE], row[LABEL]
+                for column in range(7):
+                    out.boxes[frame, place, column] = box[column]
     if thread == 0:
-        counts[frame, 0] = min(_kept_before(kept, count), decoder.max_boxes)
-        counts[frame, 1] = occupied[frame]
+        out.counts[frame, 0] = min(_kept_before(kept, count), decoder.max_boxes)
+        out.counts[frame, 1] = occupied[frame]
         work.found[frame] = 0

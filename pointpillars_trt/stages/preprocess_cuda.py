@@ -5,6 +5,7 @@ pillars comes from a prefix sum over the scan, and the order within one from com
 Counts stay on the device, and the block's y index is the frame of the batch.
 """
 
+import struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from pointpillars_trt.records import MAX_POINTS, Array
 from pointpillars_trt.stages.pillars import Grid, cell_of, decorate, to_fixed
 
 # Where a frame's points are: four int64, with strides in bytes.
+SOURCE = struct.Struct("=4q")
 ADDRESS, LENGTH, ROW_STRIDE, COLUMN_STRIDE = range(4)
 
 # A loop of fixed length is unrolled, so its loads overlap instead of each waiting for the last.

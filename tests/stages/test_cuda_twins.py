@@ -36,6 +36,8 @@ LARGE = GridConfig(
     range=(0, -8, -3, 12, 8, 1), pillar_size=(0.1, 0.1, 4), max_pillars=4000, max_points=20
 )
 GRID = SMALL if SIMULATED else LARGE
+if SIMULATED:
+    sys.setswitchinterval(1e-5)  # the simulator polls at every barrier
 
 
 class SimulatedStream:
@@ -173,5 +175,7 @@ def test_boxes_are_the_cpus_ties_and_faults_included(stream, dtype, min_pillars,
         stream.wait()
         want = BoxSelector(config, 0.5)(head.astype("f4"), pillars.cells)
         assert len(want) > 2
-        assert selector.counts[0].tolist() == [len(want), pillars.occupied]
-        np.testing.assert_allclose(selector.rows[0, : len(want)], want[:, :9], atol=1e-5)
+        found, occupied = selector.read(0)
+        assert occupied == pillars.occupied
+        assert found.labels == [config.classes[int(label)] for label in want[:, 8]]
+        np.testing.assert_allclose(np.c_[found.boxes, found.scores], want[:, :8], atol=1e-5)
