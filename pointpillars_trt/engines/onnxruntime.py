@@ -1,5 +1,6 @@
 """ONNX Runtime, on the CPU or through its CUDA provider."""
 
+import copy
 import os
 from collections.abc import Mapping
 
@@ -29,7 +30,7 @@ class OnnxRuntimeEngine(Engine):
         providers = [CPU] if gpu is None else [(CUDA, {"device_id": gpu}), CPU]
         try:
             self._session = onnxruntime.InferenceSession(
-                graph.SerializeToString(), options, providers
+                _pruned(graph).SerializeToString(), options, providers
             )
         except Exception as error:  # its exceptions share no base class
             raise PointPillarsError(
@@ -52,6 +53,17 @@ def require_cuda_provider() -> None:
             "this ONNX Runtime has no CUDA provider; the two builds clash, so swap them: "
             "pip uninstall onnxruntime && pip install onnxruntime-gpu"
         )
+
+
+def _pruned(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """Without the FP32 views of an INT8 graph's maps that nothing reads. They would be run."""
+    read = {name for node in graph.graph.node for name in node.input}
+    read.update(value.name for value in graph.graph.output)
+    pruned = copy.deepcopy(graph)
+    for index, node in reversed(list(enumerate(graph.graph.node))):
+        if node.op_type == "DequantizeLinear" and node.output[0] not in read:
+            del pruned.graph.node[index]
+    return pruned
 
 
 def _usable_cores() -> int:

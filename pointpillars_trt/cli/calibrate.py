@@ -1,0 +1,61 @@
+"""`pointpillars calibrate`."""
+
+import math
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import track
+
+from pointpillars_trt.cli import common
+from pointpillars_trt.errors import PointPillarsError
+
+# Ranges hardly grow after this many scans, and a whole data set would take half an hour.
+MAX_FILES = 300
+
+
+def command(
+    scans: Annotated[
+        list[Path], typer.Argument(help="Training scans: files, folders or ROS recordings.")
+    ],
+    model: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to calibrate.")],
+    sensor: Annotated[
+        Path | None, typer.Option(metavar="YAML", help="Sensor options, saved by `infer`.")
+    ] = None,
+    columns: Annotated[int | None, typer.Option(help="Floats a point, in a .bin file.")] = None,
+    topic: Annotated[
+        str | None, typer.Option(help="The PointCloud2 topic, if there are several.")
+    ] = None,
+) -> None:
+    """Measure the ranges that `--precision int8` needs, and store them in the model folder."""
+    from pointpillars_trt.convert.calibrate import calibrate
+    from pointpillars_trt.files import read_settings, write_settings
+    from pointpillars_trt.io.scans import iter_scans, scan_files
+    from pointpillars_trt.model.folder import BUNDLED, load_model
+    from pointpillars_trt.model.ranges import RANGES_FILE
+    from pointpillars_trt.sensor.settings import Sensor
+
+    if str(model) in BUNDLED and not model.is_dir():
+        raise PointPillarsError(
+            f"{model} is calibrated already; for other scans, copy {BUNDLED[str(model)]} "
+            "and give the copy as --model"
+        )
+    loaded, files = load_model(model), scan_files(scans)
+    if not os.access(model, os.W_OK):
+        raise PointPillarsError(f"cannot write {RANGES_FILE} in {model}; calibrate a copy of it")
+    mount = read_settings(Sensor, sensor) if sensor else None
+    spread = files[:: math.ceil(len(files) / MAX_FILES)]
+    needed = loaded.config.encoder.point_columns
+    frames = iter_scans(
+        spread, columns=needed if columns is None and needed > 4 else columns, topic=topic
+    )
+    quiet = not common.err.is_terminal
+    shown = track(frames, "Calibrating", console=common.err, transient=True, disable=quiet)
+    ranges = calibrate(loaded, (scan.points for scan in shown), mount)
+    write_settings(ranges, model / RANGES_FILE)
+    print(f"Wrote {model / RANGES_FILE} from {ranges.scans} scans. Check it on other scans:")
+    print(
+        f"  pointpillars drift SCANS --model {shlex.quote(str(model))} --against onnxruntime:int8"
+    )
