@@ -8,10 +8,6 @@ from pointpillars_trt.model.ranges import Range
 from pointpillars_trt.model.weights import Layer
 from pointpillars_trt.records import Array
 
-# Without VNNI, an x86 CPU adds two products of a code and a weight in 16 bits, and clips the sum.
-# 2 * 255 * 64 still fits.
-MAX_WEIGHT = 64
-
 # A channel that was quiet on the calibration scans may wake on others, so it keeps this share of
 # the range of its loudest neighbour.
 QUIET = 1 / 32
@@ -68,8 +64,20 @@ def integer_layer(layer: Layer, source: Codes) -> IntegerLayer:
     weight *= source.steps[:, None, None]
     # A dead channel has tiny weights, in whose steps its bias would overflow.
     least = np.maximum(np.abs(empty) / 2**30, 1e-20)
-    steps = np.maximum(np.abs(weight).max(axis=(1, 2, 3)) / MAX_WEIGHT, least)
+    steps = np.maximum(_reach(weight) / 127, least)
     weight = np.rint(weight / steps[:, None, None, None])
     sums = weight.sum(axis=(2, 3)) @ source.empty_codes
     bias = np.rint(empty / steps - sums)
     return IntegerLayer(weight.astype(np.int8), bias.astype(np.int32), steps, empty, sums + bias)
+
+
+def _reach(weight: Array) -> Array:
+    """For each output, the largest of its weights and of the sums of neighbouring pairs.
+
+    Without VNNI, an x86 CPU adds each two neighbouring products in 16 bits, and clips the sum. With
+    a pair at 128 or less after rounding, 255 times that still fits. This costs far less precision
+    than the usual remedy of 7-bit weights. Kernels hold weights channels last.
+    """
+    rows = weight.transpose(0, 2, 3, 1).reshape(len(weight), -1)
+    pairs = np.add.reduceat(rows, np.arange(0, rows.shape[1], 2), axis=1)
+    return np.abs(np.hstack([rows, pairs])).max(axis=1)
