@@ -40,11 +40,13 @@ class Pair:
 
     def __post_init__(self) -> None:
         canvas, heads = inputs_of(self.rpn), outputs_of(self.rpn)
-        if len(heads) != 3:
-            raise unsupported(
-                f"{len(heads)} outputs ({_listed(heads)}), as a multi-head or centre-head model "
-                "does, in place of class, box and direction maps"
+        if len(heads) < 3:
+            raise PointPillarsError(
+                "neither graph is a backbone with class, box and direction outputs; "
+                f"the most that either gives is {_listed(heads)}"
             )
+        if len(heads) > 3:
+            raise unsupported(f"a multi-head or a centre head, with the outputs {_listed(heads)}")
         tensors = [*canvas, *heads]
         if len(canvas) != 1 or any(len(t.shape) != 4 or None in t.shape[1:] for t in tensors):
             raise unsupported(

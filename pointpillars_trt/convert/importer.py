@@ -44,7 +44,7 @@ def import_model(
         raise PointPillarsError(f"{config} is a config of {named.name}, not of {family}")
     named = FAMILIES[family] if family else named
     suffixes = [path.suffix.lower() == ".onnx" for path in sources]
-    if suffixes == [False]:
+    if suffixes == [False] and not sources[0].is_dir():
         return _from_checkpoint(sources[0], named, configured, options)
     if suffixes in ([True], [True, True]):
         return _from_graphs(sources, named, configured, options)

@@ -1,9 +1,10 @@
+import warnings
 from itertools import count
 
 import pytest
 import torch
 
-from pointpillars_trt import Detector
+from pointpillars_trt import Detector, ScanWarning
 from pointpillars_trt.model.config import GridConfig
 from tests.references import assert_same_boxes
 from tests.tiny import random_scan
@@ -61,5 +62,7 @@ def scan_for(trainer):
 def assert_matches(folder, trainer, points):
     rows, labels = trainer.detect(points)
     assert len(labels) >= 2
-    found = Detector(folder, "onnxruntime")(points)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ScanWarning)  # random clumps do not look like a street
+        found = Detector(folder, "onnxruntime")(points)
     assert_same_boxes(found, rows, labels, metres=1e-3, radians=1e-3, score=1e-4)

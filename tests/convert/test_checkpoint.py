@@ -122,6 +122,7 @@ def test_other_files_are_named_for_what_they_are(save, refusal, tmp_path):
     path.write_text("<html>Sign in</html>")
     assert "neither a PyTorch checkpoint" in refusal(path)
     assert "give one checkpoint" in refusal(path, path)
+    assert "give one checkpoint" in refusal(tmp_path)
 
 
 def test_importing_a_checkpoint_needs_no_torch(save, tmp_path):

@@ -113,13 +113,14 @@ def test_graphs_that_cannot_run_are_refused_by_name(backbone_draft, write, refus
     trainer = Trainer("openpcdet")
     encoder, backbone, options = encoder_draft(trainer), backbone_draft(trainer), trainer.options()
     assert "no PPScatterPlugin" in refusal(*write(backbone))
+    assert "neither graph is a backbone" in refusal(*write(encoder, encoder))
     assert "give a grid of [496, 432]" in refusal(*write(encoder, backbone))
     assert "[500, 32, 10]" in refusal(*write(encoder, backbone), *options, "--max-pillars", 500)
 
     backbone.add("Sigmoid", [backbone.rename("cls", "logits")], "cls")
     assert "Sigmoid" in refusal(*write(encoder, backbone), *options)
     backbone.outputs += [Tensor(f"head.{name}", FLOAT, (1, 2, 20, 24)) for name in ("cls", "box")]
-    assert "centre-head" in refusal(*write(encoder, backbone), *options)
+    assert "centre head" in refusal(*write(encoder, backbone), *options)
     encoder.inputs += [Tensor(name, FLOAT, (PILLARS,)) for name in ("num_points", "coors")]
     assert "an encoder that takes" in refusal(*write(encoder, backbone_draft(trainer)), *options)
 
