@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import onnx
@@ -36,12 +37,15 @@ class Draft:
     def add(self, op: str, inputs: Sequence[str | Array], output: str, **attributes: Any) -> str:
         """Make `output` the result of a new node. Arrays among the inputs become constants."""
         names = []
-        for index, value in enumerate(inputs):
-            names.append(value if isinstance(value, str) else f"{output}.constant{index}")
+        for value in inputs:
+            names.append(value if isinstance(value, str) else self._unused(f"{output}.constant"))
             if not isinstance(value, str):
                 self.constants[names[-1]] = value
         self.nodes[output] = helper.make_node(op, names, [output], name=output, **attributes)
         return output
+
+    def _unused(self, stem: str) -> str:
+        return next(name for index in count() if (name := f"{stem}{index}") not in self.constants)
 
     def producer(self, name: str, op: str) -> onnx.NodeProto | None:
         """The node that makes `name`, if it is an `op`."""

@@ -70,7 +70,7 @@ def column_codes(config: ModelConfig, entry: PaddedInput) -> Array:
     return np.array([codes[name] for name in entry.columns], np.int32)
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def cell_of(points: Array, index: int, grid: Grid) -> int:
     """The cell of a point, or -1 if it is outside the grid or not finite.
 
@@ -101,7 +101,7 @@ def centre_of(cell: int, grid: Grid) -> tuple[np.float32, np.float32, np.float32
     return np.float32(x), np.float32(y), grid.centre_z
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def decorate(point: Array, sums: Array, count: int, cell: int, grid: Grid, out: Array) -> None:
     """Write a point's own columns, then its offsets from its pillar's mean and centre."""
     width = len(point)

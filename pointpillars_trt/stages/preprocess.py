@@ -70,7 +70,8 @@ def _group(points: Array, grid: Grid) -> tuple[Array, Array, Array, Array, int]:
     for pillar in range(used):
         starts[pillar] = row
         row += counts[pillar]
-    features = np.zeros((row, points.shape[1] + 6), np.float32)
+    features = np.empty((row, points.shape[1] + 6), np.float32)
+    features[0] = 0
     for member in range(kept):
         index, pillar, slot = members[member, 0], members[member, 1], members[member, 2]
         out = features[starts[pillar] + slot]
