@@ -76,6 +76,12 @@ def open_pipeline(
 ) -> Pipeline:
     """A backend asked for by name never falls back: it raises BackendUnavailable with the cause."""
     options = options or Options()
+    if "://" in backend:
+        from pointpillars_trt.pipeline.remote import RemotePipeline
+
+        if options.engines is not None:
+            raise PointPillarsError("a server runs its own engines; give them to `serve` instead")
+        return RemotePipeline(model, backend, precision, options)
     if options.engines is not None:
         if backend not in ("auto", "tensorrt"):
             raise PointPillarsError(f"built engines run on the tensorrt backend, not on {backend}")
@@ -83,7 +89,9 @@ def open_pipeline(
     if backend == "auto":
         return _fastest(model, precision, options)
     if backend not in BACKENDS:
-        raise PointPillarsError(f"unknown backend {backend!r}; choose auto, {', '.join(BACKENDS)}")
+        raise PointPillarsError(
+            f"unknown backend {backend!r}; choose auto, {', '.join(BACKENDS)} or http://HOST:PORT"
+        )
     offered = BACKENDS[backend].precisions
     for known in offered:
         if precision in (None, known):

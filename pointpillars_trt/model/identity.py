@@ -1,0 +1,12 @@
+"""Whether two copies of a model are the same one."""
+
+import hashlib
+
+from pointpillars_trt.model.folder import Model
+
+
+def identity(model: Model) -> str:
+    """A hash of all that decides a model's boxes, wherever its folder is."""
+    config = model.config.model_dump_json(exclude={"licence"}, exclude_defaults=True)
+    parts = (model.pfe.SerializeToString(), model.rpn.SerializeToString(), config.encode())
+    return hashlib.sha256(b"".join(parts)).hexdigest()

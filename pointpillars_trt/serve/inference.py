@@ -1,0 +1,151 @@
+"""The REST routes of the Open Inference Protocol, for the models detector, pfe and rpn."""
+
+import asyncio
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+
+from pointpillars_trt.engines.protocol import HEADER_LENGTH, Message, decode, describe, encode
+from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.files import validate
+from pointpillars_trt.model.graph import Tensor
+from pointpillars_trt.model.precision import FLOAT
+from pointpillars_trt.records import Array
+from pointpillars_trt.serve.gate import read_body
+from pointpillars_trt.serve.service import ScanOptions, Service
+
+MODELS, VERSION = ("detector", "pfe", "rpn"), "1"
+
+_BOXES = [
+    Tensor("boxes", FLOAT, (None, 7)),
+    Tensor("scores", FLOAT, (None,)),
+    Tensor("labels", np.dtype(object), (None,)),
+]
+
+
+def add_inference_routes(app: FastAPI, service: Service) -> None:
+    networks = ThreadPoolExecutor(1)  # one canvas at a time is unpacked and run
+
+    async def live(request: Request) -> Response:
+        return JSONResponse({"live": True})
+
+    async def ready(request: Request) -> Response:
+        return JSONResponse({"live": True, "ready": service.ready}, 200 if service.ready else 503)
+
+    async def server_metadata(request: Request) -> Response:
+        about = {"name": "pointpillars_trt", "version": _release()}
+        return JSONResponse({**about, "extensions": ["binary_tensor_data"]})
+
+    async def model_ready(request: Request) -> Response:
+        state = {"name": _model(request), "ready": service.ready}
+        return JSONResponse(state, 200 if service.ready else 503)
+
+    async def model_metadata(request: Request) -> Response:
+        name = _model(request)
+        service.require_ready()
+        return JSONResponse(_metadata(service, name))
+
+    async def infer(request: Request) -> Response:
+        name, length = _model(request), request.headers.get(HEADER_LENGTH)
+        service.require_ready()
+        if name == "detector":
+            with service.scans:
+                return await _detect(service, await read_body(request, service.scan_bytes), length)
+        with service.tensors:
+            body = await read_body(request, service.tensor_bytes(name))
+            return await asyncio.wrap_future(networks.submit(_run, service, name, body, length))
+
+    for path in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
+        app.add_route(f"{path}/infer", infer, methods=["POST"])
+        app.add_route(f"{path}/ready", model_ready)
+        app.add_route(path, model_metadata)
+    app.add_route("/v2/health/live", live)
+    app.add_route("/v2/health/ready", ready)
+    app.add_route("/v2", server_metadata)
+    app.add_route("/v2/", server_metadata)
+
+
+def _model(request: Request) -> str:
+    name, version = request.path_params["name"], request.path_params.get("version", VERSION)
+    if name not in MODELS or version != VERSION:
+        raise HTTPException(404, f"the models are {', '.join(MODELS)}, at version {VERSION}")
+    return name
+
+
+def _metadata(service: Service, name: str) -> dict[str, Any]:
+    pipeline, config = service.pipeline, service.model.config
+    if name == "detector":
+        inputs, outputs = [Tensor("points", FLOAT, (None, config.encoder.point_columns))], _BOXES
+    else:
+        inputs, outputs = service.networks[name].inputs, service.networks[name].outputs
+    facts = ("backend", "precision", "library", "device", "score")
+    return {
+        "name": name,
+        "versions": [VERSION],
+        "platform": "tensorrt_plan" if pipeline.backend == "tensorrt" else "onnx_onnxv1",
+        "inputs": list(map(describe, inputs)),
+        "outputs": list(map(describe, outputs)),
+        "parameters": {
+            "model_sha256": service.identity,
+            **{f: getattr(pipeline, f) for f in facts},
+        },
+    }
+
+
+async def _detect(service: Service, body: bytes, length: str | None) -> Response:
+    arrived = perf_counter()
+    message, feeds = _request(service, body, length)
+    if list(feeds) != ["points"]:
+        raise PointPillarsError(f"the detector takes one input, points, not {list(feeds)}")
+    stated = {k: v for k, v in message.parameters.items() if k in ScanOptions.model_fields}
+    options = validate(ScanOptions, stated, "the parameters")
+    found, warnings = await service.detect(feeds["points"], options)
+    arrays = {
+        "boxes": found.boxes,
+        "scores": found.scores,
+        "labels": np.array(found.labels, object),
+    }
+    timings = {**(found.timings_ms or {}), "server": 1e3 * (perf_counter() - arrived)}
+    parameters: dict[str, Any] = {f"{stage}_ms": ms for stage, ms in timings.items()}
+    if warnings:
+        parameters["warnings"] = "\n".join(warnings)
+    return _response("detector", message, arrays, parameters)
+
+
+def _run(service: Service, name: str, body: bytes, length: str | None) -> Response:
+    message, feeds = _request(service, body, length)
+    return _response(name, message, service.networks[name].run(feeds), {})
+
+
+def _request(service: Service, body: bytes, length: str | None) -> tuple[Message, dict[str, Array]]:
+    message, feeds = decode(body, length, "inputs")
+    if message.parameters.get("model_sha256", service.identity) != service.identity:
+        raise HTTPException(409, "the server holds another model than the request expects")
+    return message, feeds
+
+
+def _response(
+    name: str, request: Message, arrays: Mapping[str, Array], parameters: Mapping[str, Any]
+) -> Response:
+    wanted = {entry.name: entry.parameters for entry in request.outputs} or {n: {} for n in arrays}
+    if unknown := set(wanted) - set(arrays):
+        raise PointPillarsError(f"{name} gives {', '.join(arrays)}, not {min(unknown)}")
+    default = request.parameters.get("binary_data_output", False)
+    binary = [output for output, asked in wanted.items() if asked.get("binary_data", default)]
+    head = {"model_name": name, "model_version": VERSION, "parameters": parameters}
+    head |= {} if request.id is None else {"id": request.id}
+    body, headers = encode(head, "outputs", {output: arrays[output] for output in wanted}, binary)
+    return Response(body, headers=headers)
+
+
+def _release() -> str:
+    try:
+        return metadata.version("pointpillars_trt")
+    except metadata.PackageNotFoundError:  # a plain clone
+        return "unknown"
