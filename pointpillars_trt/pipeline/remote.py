@@ -40,8 +40,9 @@ class RemotePipeline(HostPipeline):
         def engine(graph: onnx.ModelProto) -> Engine:
             return RemoteEngine(client, graph.graph.name)
 
-        super().__init__(model, client.url, server["precision"], options, engine, server["device"])
-        self.make_engine = _no_other_graphs
+        # The graphs here only name the networks, so they need no rewriting for the precision.
+        super().__init__(model, client.url, "fp32", options, engine, server["device"])
+        self.precision, self.make_engine = server["precision"], _no_other_graphs
 
     def detect(self, scans: Sequence[Any], timed: bool = False) -> list[Detections]:
         with self._turn:
