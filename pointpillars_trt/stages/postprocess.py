@@ -42,10 +42,11 @@ class BoxSelector:
 def _find_candidates(head: Array, decoder: Decoder) -> tuple[Array, Array]:
     """Logits are compared as they are: only the few that pass ever see a sigmoid."""
     per_cell = decoder.anchors * decoder.classes
-    candidates = np.empty(len(head) * per_cell, np.int64)
-    logits = np.empty(len(head) * per_cell, np.float32)
+    cells = _cells_that_pass(head, per_cell, decoder.min_logit)
+    candidates = np.empty(len(cells) * per_cell, np.int64)
+    logits = np.empty(len(cells) * per_cell, np.float32)
     count = 0
-    for cell in range(len(head)):
+    for cell in cells:
         for channel in range(per_cell):
             if head[cell, channel] >= decoder.min_logit:
                 label = channel % decoder.classes
@@ -56,6 +57,18 @@ def _find_candidates(head: Array, decoder: Decoder) -> tuple[Array, Array]:
                     )
                     count += 1
     return candidates[:count], logits[:count]
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _cells_that_pass(head: Array, logits: int, min_logit: np.float32) -> Array:
+    """The one pass over the whole head. With no branch in it, it runs at the speed of memory."""
+    passes = np.empty(len(head), np.bool_)
+    for cell in range(len(head)):
+        found = False
+        for channel in range(logits):
+            found |= head[cell, channel] >= min_logit
+        passes[cell] = found
+    return np.flatnonzero(passes)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

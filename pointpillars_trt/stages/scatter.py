@@ -22,7 +22,7 @@ class Canvas:
 
         The result is valid until the next call.
         """
-        self._cells[self._drawn] = 0
+        _erase(self._drawn, self._cells)
         self._drawn = pillars.cells
         if self._config.encoder.layout == "padded":
             self._cells[pillars.cells] = encoded
@@ -30,6 +30,12 @@ class Canvas:
             slots = self._config.grid.max_points
             _pool(encoded, pillars.cells, pillars.starts, pillars.counts, slots, self._cells)
         return self._image
+
+
+@njit(cache=True, nogil=True)
+def _erase(cells: Array, out: Array) -> None:
+    for cell in cells:
+        out[cell] = 0
 
 
 @njit(cache=True, nogil=True)
