@@ -56,13 +56,13 @@ def require_cuda_provider() -> None:
 
 
 def _pruned(graph: onnx.ModelProto) -> onnx.ModelProto:
-    """Without the FP32 views of an INT8 graph's maps that nothing reads. They would be run."""
-    read = {name for node in graph.graph.node for name in node.input}
-    read.update(value.name for value in graph.graph.output)
-    pruned = copy.deepcopy(graph)
+    """Without the nodes that no output needs, such as INT8's views in FP32. They would be run."""
+    needed, pruned = {value.name for value in graph.graph.output}, copy.deepcopy(graph)
     for index, node in reversed(list(enumerate(graph.graph.node))):
-        if node.op_type == "DequantizeLinear" and node.output[0] not in read:
+        if needed.isdisjoint(node.output):
             del pruned.graph.node[index]
+        else:
+            needed.update(node.input)
     return pruned
 
 

@@ -25,6 +25,20 @@ def layer_of(draft: Draft, node: onnx.NodeProto | None) -> Layer | None:
     return Layer(weight, zeros + sum(bias), transposed=transposed)
 
 
+def fold_constants(draft: Draft) -> None:
+    """Exporters compute a Pad's widths in the graph, and share equal weights through Identity."""
+    for node in draft.ordered():
+        names = list(filter(None, node.input))
+        if all(name in draft.constants for name in names):
+            from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+            evaluator = ReferenceEvaluator(node, opsets={"": draft.opset})
+            results = evaluator.run(None, {name: draft.constants[name] for name in names})
+            for name, result in zip(node.output, results, strict=True):
+                draft.constants[name] = np.asarray(result)
+                del draft.nodes[name]
+
+
 def fold_normalisation(draft: Draft) -> None:
     """Exporters leave BatchNorm after a ConvTranspose, and old ones after every layer."""
     for norm in draft.ordered():

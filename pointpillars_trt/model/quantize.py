@@ -3,8 +3,8 @@
 Each layer reads bytes, weights and a bias through DQ nodes, and a Q stands for its ReLU. ONNX
 Runtime fuses them into one integer kernel, so maps are bytes from the canvas to the head.
 
-A ReLU's own name goes to a DQ of its bytes. Only an operator that is left in FP32 reads that, or a
-drift check that looks inside the network; otherwise the engine drops it.
+A ReLU's own name goes to a view of its bytes in FP32. Only an operator that is left in FP32 reads
+that, or a drift check that looks inside the network; otherwise the engine drops it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -45,6 +45,7 @@ class Quantizer:
         if draft.opset < _PER_CHANNEL_OPSET:
             old = draft.finish("rpn")
             draft = Draft.of(onnx.version_converter.convert_version(old, _PER_CHANNEL_OPSET))
+        lowering.fold_constants(draft)
         lowering.fold_normalisation(draft)
         self.draft, self._shapes = draft, _map_shapes(draft)
         self._layers = [
@@ -120,7 +121,9 @@ class Quantizer:
             name = lowering.place_patches(draft, name, layer.weight.shape[2:], self._shapes[relu])
         else:
             draft.nodes[counts].attribute.extend(node.attribute)
-        draft.add("DequantizeLinear", [name, steps.astype(FLOAT)], relu, axis=1)
+        # Not a DQ by channel: ONNX Runtime 1.20 fuses that into kernels that then refuse it.
+        view = draft.add("Cast", [name], f"{relu}.view", to=onnx.TensorProto.FLOAT)
+        draft.add("Mul", [view, steps.astype(FLOAT)[:, None, None]], relu)
         empty = whole.empty.clip(0), np.rint(whole.empty_sums * whole.steps).clip(0, 255)
         by_channel = [values.reshape(-1, len(steps)).mean(axis=0) for values in empty]
         return Codes(name, steps, by_channel[0], by_channel[1])
@@ -138,7 +141,7 @@ class Quantizer:
         """The steps of the input are already in those of the weight."""
         add, steps = self.draft.add, layer.steps.astype(FLOAT)
         names = [add("DequantizeLinear", [source.name, _ONE, _zero(source)], f"{name}.input")]
-        for part, codes in (("weight", layer.weight), ("bias", layer.bias)):
+        for part, codes in (("kernel", layer.weight), ("offset", layer.bias)):
             zeros = np.zeros(len(steps), codes.dtype)
             names.append(add("DequantizeLinear", [codes, steps, zeros], f"{name}.{part}", axis=0))
         return names
