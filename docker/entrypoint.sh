@@ -1,0 +1,19 @@
+#!/bin/sh
+# Run `pointpillars` as any user, also on a read-only root.
+set -eu
+
+[ -w /tmp ] || export HOME=/dev/shm TMPDIR=/dev/shm
+
+# Numba reads compiled kernels only from a folder that it can write to, so each user gets a copy of
+# the image's. On a volume, the copy also keeps the CUDA kernels that are compiled later.
+parent=$POINTPILLARS_CACHE
+[ -w "$parent" ] || parent=${TMPDIR:-/tmp}
+NUMBA_CACHE_DIR=$parent/numba.$(cat /opt/kernels/build).$(id -u)
+export NUMBA_CACHE_DIR
+if [ ! -d "$NUMBA_CACHE_DIR" ]; then
+  copy=$(mktemp --directory "$NUMBA_CACHE_DIR.XXXXXX")
+  cp -R /opt/kernels/. "$copy"
+  mv -T "$copy" "$NUMBA_CACHE_DIR" 2> /dev/null || rm -r "$copy"  # another container was first
+fi
+
+exec pointpillars "$@"
