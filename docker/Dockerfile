@@ -14,6 +14,7 @@ ENV PATH=/opt/venv/bin:$PATH \
     HOME=/tmp \
     LANG=C.UTF-8 \
     NUMBA_CPU_NAME=generic \
+    ORT_DISABLE_TELEMETRY=1 \
     POINTPILLARS_CACHE=/cache
 LABEL org.opencontainers.image.description="LiDAR scans to 3D boxes with PointPillars"
 WORKDIR /data
@@ -23,6 +24,9 @@ CMD ["bench"]
 
 
 FROM runtime AS cpu-build
+# For a network with a package mirror of its own.
+ARG PIP_CERT
+ARG PIP_INDEX_URL
 USER root
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends python3-venv \
@@ -46,6 +50,8 @@ RUN export NUMBA_CACHE_DIR=/opt/kernels \
 
 
 FROM cpu-build AS gpu-build
+ARG PIP_CERT
+ARG PIP_INDEX_URL
 # The extra that brings TensorRT: tensorrt-rtx, or tensorrt.
 ARG TENSORRT=tensorrt-rtx
 RUN pip install --no-compile "/src[${TENSORRT}]" \
