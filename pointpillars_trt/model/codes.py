@@ -48,9 +48,14 @@ def shared_codes(name: str, span: Range) -> Codes:
     return Codes(name, zeros + step, zeros, zeros, round(-span.low / step))
 
 
-def rectified_steps(span: Range) -> Array:
-    """A step for each channel of a ReLU. The layers on both sides absorb them at no cost."""
-    return np.maximum(span.high, max(span.high) * QUIET or 1) / 255
+def rectified_steps(span: Range, empty: Array) -> Array:
+    """A step for each channel of a ReLU. The layers on both sides absorb them at no cost.
+
+    A step is widened until the channel's value in empty space falls on a code, if it reaches one.
+    """
+    steps = np.maximum(span.high, max(span.high) * QUIET or 1) / 255
+    codes = np.floor(empty / steps)
+    return np.where(codes > 0, empty / codes.clip(1), steps)
 
 
 def integer_layer(layer: Layer, source: Codes) -> IntegerLayer:
@@ -69,6 +74,13 @@ def integer_layer(layer: Layer, source: Codes) -> IntegerLayer:
     sums = weight.sum(axis=(2, 3)) @ source.empty_codes
     bias = np.rint(empty / steps - sums)
     return IntegerLayer(weight.astype(np.int8), bias.astype(np.int32), steps, empty, sums + bias)
+
+
+def remainder(layer: Layer, source: Codes, rounded: IntegerLayer) -> IntegerLayer:
+    """The layer whose result, added to that of `rounded`, makes up for its rounding."""
+    kept = rounded.weight * rounded.steps[:, None, None, None] / source.steps[:, None, None]
+    lost = layer.weight - kept
+    return integer_layer(Layer(lost, -lost.sum(axis=(2, 3)) @ source.empty), source)
 
 
 def _reach(weight: Array) -> Array:

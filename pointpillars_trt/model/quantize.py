@@ -19,6 +19,7 @@ from pointpillars_trt.model.codes import (
     IntegerLayer,
     integer_layer,
     rectified_steps,
+    remainder,
     shared_codes,
 )
 from pointpillars_trt.model.draft import Draft
@@ -66,8 +67,8 @@ class Quantizer:
         """Any operator but the layers, their ReLUs and the moves between them stays in FP32."""
         for node, layer in self._layers:
             if relu := self._relus.get(node.output[0]):
-                source, steps = self._codes(node.input[0], ranges), rectified_steps(ranges[relu])
-                self._coded[relu] = self._rectified(node, layer, source, relu, steps)
+                source = self._codes(node.input[0], ranges)
+                self._coded[relu] = self._rectified(node, layer, source, relu, ranges[relu])
             elif lowering.is_tiling(node, layer) and layer.weight.shape[2:] == (1, 1):
                 self._product(node.output[0], layer, self._codes(node.input[0], ranges))
         outputs = self.draft.outputs
@@ -109,11 +110,12 @@ class Quantizer:
         return codes
 
     def _rectified(
-        self, node: onnx.NodeProto, layer: Layer, source: Codes, relu: str, steps: Array
+        self, node: onnx.NodeProto, layer: Layer, source: Codes, relu: str, span: Range
     ) -> Codes:
         """A layer and its ReLU. The result is counted in `steps`, so Q only rounds and clips."""
         draft = self.draft
         whole = integer_layer(lowering.as_patches(layer) if layer.transposed else layer, source)
+        steps = rectified_steps(span, whole.empty.clip(0).reshape(-1, len(span.high)).mean(axis=0))
         whole = replace(whole, steps=whole.steps / np.resize(steps, len(whole.steps)))
         counts = draft.add("Conv", self._operands(relu, source, whole), f"{relu}.counts")
         name = draft.add("QuantizeLinear", [counts, _ONE, np.array(0, np.uint8)], f"{relu}.codes")
@@ -129,13 +131,21 @@ class Quantizer:
         return Codes(name, steps, by_channel[0], by_channel[1])
 
     def _product(self, name: str, layer: Layer, source: Codes) -> None:
-        """A head. Unlike a convolution, an integer matrix product can give its result in FP32."""
-        whole = integer_layer(lowering.as_patches(layer) if layer.transposed else layer, source)
-        whole = replace(whole, weight=whole.weight[:, :, 0, 0])
-        rows = replace(source, name=lowering.to_rows(self.draft, source.name, len(source.steps)))
-        operands = self._operands(name, rows, whole)
-        product = self.draft.add("Gemm", operands, f"{name}.product", transB=1)
-        lowering.from_rows(self.draft, product, self._shapes[name], name)
+        """A head. Unlike a convolution, an integer matrix product can give its result in FP32.
+
+        Rounding its weights would cost as much as rounding all the others, so a second product
+        adds what the first one lost. The two are still faster than one in FP32.
+        """
+        draft, layer = self.draft, lowering.as_patches(layer) if layer.transposed else layer
+        rows = replace(source, name=lowering.to_rows(draft, source.name, len(source.steps)))
+        coarse = integer_layer(layer, source)
+        products = []
+        for part, whole in (("coarse", coarse), ("fine", remainder(layer, source, coarse))):
+            matrix = replace(whole, weight=whole.weight[:, :, 0, 0])
+            operands = self._operands(f"{name}.{part}", rows, matrix)
+            products.append(draft.add("Gemm", operands, f"{name}.{part}", transB=1))
+        total = draft.add("Add", products, f"{name}.product")
+        lowering.from_rows(draft, total, self._shapes[name], name)
 
     def _operands(self, name: str, source: Codes, layer: IntegerLayer) -> list[str]:
         """The steps of the input are already in those of the weight."""

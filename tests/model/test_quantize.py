@@ -9,9 +9,10 @@ from pointpillars_trt.convert.calibrate import calibrate
 from pointpillars_trt.engines.onnxruntime import OnnxRuntimeEngine
 from pointpillars_trt.files import write_settings
 from pointpillars_trt.measure.tensors import tensor_error
-from pointpillars_trt.model.codes import Codes, integer_layer
+from pointpillars_trt.model.codes import Codes, integer_layer, rectified_steps, remainder
 from pointpillars_trt.model.draft import Draft
 from pointpillars_trt.model.folder import Model
+from pointpillars_trt.model.ranges import Range
 from pointpillars_trt.model.weights import Layer, to_graphs
 from pointpillars_trt.pipeline.backends import open_pipeline
 from tests.tiny import random_scan, tiny_config, tiny_model, tiny_weights
@@ -126,7 +127,9 @@ def test_maps_stay_bytes_from_the_canvas_to_the_head(kernels, tmp_path):
     assert 0 < head_error(exact, rounded) < 0.08
     onnx.checker.check_model(rounded.graphs.rpn, full_check=True)
     run = sorted(op for op in kernels(rounded.graphs.rpn) if op != "Reshape")
-    assert run == ["Concat", "QGemm", *["QLinearConv"] * 6, "QuantizeLinear", "Transpose"]
+    assert run == sorted(
+        ["QuantizeLinear", *["QLinearConv"] * 6, "Transpose", "Concat", "QGemm", "QGemm", "Add"]
+    )
 
 
 def test_a_loud_channel_does_not_drown_the_others(tmp_path):
@@ -156,3 +159,20 @@ def test_no_pair_of_products_overflows_sixteen_bits(shape):
     pairs = rows[:, 0:-1:2] + rows[:, 1::2]
     assert 255 * np.abs(pairs).max() < 2**15
     assert np.abs(rows).max() > 64
+
+
+def test_empty_space_falls_on_a_code_and_no_range_shrinks():
+    steps = rectified_steps(Range(low=0, high=(25.5,) * 4), np.array([0, 0.05, 0.15, 0.99]))
+    np.testing.assert_allclose(steps, [0.1, 0.1, 0.15, 0.11])
+
+
+def test_a_head_s_second_product_restores_its_weights():
+    rng = np.random.default_rng(0)
+    layer = Layer(rng.normal(size=(4, 16, 1, 1)), rng.normal(size=4))
+    steps, empty_codes, codes = rng.uniform(0.01, 0.1, 16), *rng.integers(256, size=(2, 16))
+    source = Codes("x", steps, empty_codes * steps, empty_codes)
+    coarse = integer_layer(layer, source)
+    parts = coarse, remainder(layer, source, coarse)
+    got = sum((part.weight[:, :, 0, 0] @ codes + part.bias) * part.steps for part in parts)
+    want = layer.weight[:, :, 0, 0] @ (codes * steps) + layer.bias
+    np.testing.assert_allclose(got, want, atol=5e-3)
