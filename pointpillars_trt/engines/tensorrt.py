@@ -8,7 +8,7 @@ import onnx
 
 from pointpillars_trt.engines.base import Engine
 from pointpillars_trt.engines.cache import Entry
-from pointpillars_trt.engines.tensorrt_build import Profile, build_plan, library
+from pointpillars_trt.engines.tensorrt_build import BUILD_REVISION, Profile, build_plan, library
 from pointpillars_trt.errors import BackendUnavailable, PointPillarsError
 from pointpillars_trt.gpu.device import Device
 from pointpillars_trt.gpu.stream import SETUP, Stream, address_of
@@ -18,7 +18,8 @@ from pointpillars_trt.records import Array
 
 
 def cached_engine(graph: onnx.ModelProto, device: Device, profile: Profile) -> "TensorRTEngine":
-    entry = Entry("engine", graph.SerializeToString(), library().name, device.name, str(profile))
+    options = f"{profile} {BUILD_REVISION}"
+    entry = Entry("engine", graph.SerializeToString(), library().name, device.name, options)
     with SETUP, device:
         return entry.load_or_make(
             lambda plan: TensorRTEngine(plan, device), lambda: build_plan(graph, profile)

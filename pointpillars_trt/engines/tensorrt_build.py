@@ -15,6 +15,9 @@ from pointpillars_trt.errors import BackendUnavailable, PointPillarsError, insta
 from pointpillars_trt.model.graph import attribute, inputs_of
 from pointpillars_trt.model.rewrite import TO_CHANNELS_FIRST
 
+# Raise it when `build_plan` changes what it builds, so that cached engines are not reused.
+BUILD_REVISION = 1
+
 
 class Profile(NamedTuple):
     """The sizes that the free axes of a graph's inputs may take."""
@@ -77,6 +80,7 @@ def build_plan(
 
     config = builder.create_builder_config()
     config.profiling_verbosity = module.ProfilingVerbosity.DETAILED  # lets `inspect` list layers
+    config.max_aux_streams = 1  # necks run beside the trunk; a second gains 1% for 30 MB a frame
     if workspace_mb is not None:
         config.set_memory_pool_limit(module.MemoryPoolType.WORKSPACE, workspace_mb << 20)
     if trt.is_rtx and gpu:  # the only target under which it runs on Hopper

@@ -24,8 +24,9 @@ from pointpillars_trt.stages.pillars import Pillars
 
 # Each has its own backbone engine, made on first need. Other lists run in chunks.
 BATCHES: tuple[int, ...] = (1, 2, 4, 8)
-# While one lane computes, the host fills the other.
-IN_FLIGHT = 2
+# The host fills one lane while the others compute. One frame leaves gaps on a large GPU, so two
+# of them run side by side; a batch does not.
+FRAMES_IN_FLIGHT, BATCHES_IN_FLIGHT = 3, 2
 
 
 class CudaPipeline(Pipeline):
@@ -98,7 +99,8 @@ class CudaPipeline(Pipeline):
                     with self._turn, self._gpu:
                         flying.append(self._start(batch, timed))
                 # Lanes that share the GPU would stretch each other's stage times.
-                yield from land(IN_FLIGHT - 1 if batch and not timed else 0)
+                lanes = FRAMES_IN_FLIGHT if len(batch) == 1 else BATCHES_IN_FLIGHT
+                yield from land(lanes - 1 if batch and not timed else 0)
         except Exception:
             yield from land(0)  # the scans before a bad one still get their boxes
             raise

@@ -27,9 +27,8 @@ class DeviceCanvas:
         self._drawn = stream.zeros((batch, config.grid.max_pillars), np.int32)
         self._drawn_count = stream.zeros((batch,), np.int32)
         self._slots = config.grid.max_points if config.encoder.layout == "pointwise" else 0
-        across = min(channels, stream.threads // 4)
-        # Enough blocks to fill a large GPU. They stride over as many pillars as there are.
-        self._shape = (8 * stream.threads, batch), (across, stream.threads // across)
+        # Enough blocks to fill a large GPU once. They stride over as many pillars as there are.
+        self._shape = (4 * stream.threads, batch), (stream.threads // 8, 8)
 
     def enqueue(self, pillars: DevicePillars, encoded: Array) -> None:
         """encoded: [batch, rows, channels], as for `Canvas.draw`."""
