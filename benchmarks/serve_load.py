@@ -49,7 +49,7 @@ class Reply(NamedTuple):
 def running_server(*options: object) -> Iterator[tuple[subprocess.Popen, str]]:
     """The process and its host:port, once it is ready."""
     command = [sys.executable, "-m", "pointpillars_trt", "serve", *map(str, options), "--port", "0"]
-    environment = {**os.environ, TOKEN_VARIABLE: ""}
+    environment = {**os.environ, TOKEN_VARIABLE: "", "ORT_DISABLE_TELEMETRY": "1"}
     server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment)
     assert server.stderr
     with server, ThreadPoolExecutor(1) as echo:
@@ -67,7 +67,7 @@ def running_server(*options: object) -> Iterator[tuple[subprocess.Popen, str]]:
 
 
 def drive(
-    address: str, bodies: Sequence[bytes], seconds: float, clients: Sequence[int]
+    address: str, bodies: Sequence[bytes], seconds: float, clients: Sequence[int], query: str = ""
 ) -> list[Reply]:
     """A thread for each client. Its number is where it starts among the scans."""
 
@@ -77,7 +77,7 @@ def drive(
             for turn in count(number):
                 scan = turn % len(bodies) if turn % BAD_EVERY else None
                 body, sent = bodies[0][:-3] if scan is None else bodies[scan], time.monotonic()
-                connection.request("POST", f"/v1/detect?name={scan}.bin", body)
+                connection.request("POST", f"/v1/detect?name={scan}.bin&{query}", body)
                 response = connection.getresponse()
                 replies.append(
                     Reply(scan, response.status, response.read(), sent, time.monotonic())
@@ -157,6 +157,7 @@ def main(
     precision: str | None = None,
     clients: Annotated[int, typer.Option(min=1)] = 32,
     processes: Annotated[int, typer.Option(min=1, help="The clients are shared among these.")] = 4,
+    query: Annotated[str, typer.Option(help="For every request, as in columns=4.")] = "",
     seconds: Annotated[float, typer.Option(min=0.1, help="After a fifth as long to settle.")] = 5,
 ) -> None:
     """Print the server's scans/s and latency, and check its answers against a local detector."""
@@ -171,7 +172,7 @@ def main(
     ):
 
         def load(duration: float) -> list[Reply]:
-            parts = pool.map(partial(drive, address, bodies, duration), shares)
+            parts = pool.map(partial(drive, address, bodies, duration, query=query), shares)
             return [reply for part in parts for reply in part]
 
         load(seconds / 5)

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from urllib.parse import parse_qsl
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -45,7 +45,9 @@ def make_app(service: Service) -> Gate:
             found, warnings = await service.detect(points, options)
         frame = PurePosixPath((options.name or "scan").replace(".pcd.bin", ".bin")).stem
         record = frame_record(frame, service.pipeline.backend, service.pipeline.precision, found)
-        return JSONResponse({**record, "warnings": warnings} if warnings else record)
+        record |= {"warnings": warnings} if warnings else {}
+        # The json module would take several times as long over the floats.
+        return Response(to_json(record), media_type="application/json")
 
     async def metrics(request: Request) -> Response:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

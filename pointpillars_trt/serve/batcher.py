@@ -101,7 +101,10 @@ def detect(pipeline: Pipeline, scans: Sequence[Array]) -> tuple[list[Detections]
     """The boxes of each scan, and the warnings about them all."""
     messages: list[str] = []
     _heard.messages = messages
-    return pipeline.detect(scans, timed=True), messages
+    try:
+        return pipeline.detect(scans, timed=True), messages
+    finally:
+        del _heard.messages
 
 
 @contextmanager

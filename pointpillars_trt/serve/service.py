@@ -1,7 +1,7 @@
 """What the routes share: the warm pipelines, and the way of a scan through them."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import compress
@@ -11,6 +11,7 @@ import numpy as np
 from fastapi import HTTPException
 from pydantic import field_validator
 
+from pointpillars_trt.engines.base import Engine
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.config import Fraction
 from pointpillars_trt.model.folder import load_model
@@ -49,7 +50,7 @@ class ScanOptions(Sensor):
 
 class Service:
     pipeline: Pipeline  # the first, which the others are like
-    networks: Mapping[str, ServedNetwork]
+    networks: dict[str, ServedNetwork]
 
     def __init__(self, settings: ServerSettings) -> None:
         self.settings, self.metrics, self.ready = settings, Metrics(), False
@@ -74,10 +75,10 @@ class Service:
         self.pipeline, self.networks = pipelines[0], {}
         for name in ("pfe", "rpn"):
             yield
-            engine = self.pipeline.make_engine(getattr(self.pipeline.graphs, name))
-            network = ServedNetwork(engine, max_rows=settings.max_points + 1)
-            network.warm_up()
-            self.networks = {**self.networks, name: network}
+            self.networks[name] = ServedNetwork(
+                _engine(self.pipeline, name), settings.max_points + 1
+            )
+            self.networks[name].warm_up()
         for dtype in (np.float32, np.float64):
             Mount(Sensor(yaw=90), self.model.config).place(np.zeros((1, 4), dtype))
         self._batcher = Batcher(batch, settings.wait_ms, self.metrics)
@@ -146,6 +147,12 @@ class Service:
 
     def _make_mount(self, **sensor: Any) -> Mount:
         return Mount(Sensor(**sensor), self.model.config)
+
+
+def _engine(pipeline: Pipeline, network: str) -> Engine:
+    """The pipeline's own, where it offers it."""
+    own = getattr(pipeline, f"{network}_engine", None)
+    return own or pipeline.make_engine(getattr(pipeline.graphs, network))
 
 
 def _scoring(found: Detections, score: float) -> Detections:
