@@ -11,6 +11,13 @@ from pointpillars_trt.pipeline.backends import open_gpu
 from tests.tiny import tiny_model
 
 
+def pytest_collection_modifyitems(items):
+    """Let `-m gpu` choose the tests that need one."""
+    for item in items:
+        if "gpu" in item.fixturenames:
+            item.add_marker("gpu")
+
+
 @pytest.fixture(scope="session")
 def data():
     """Third-party scans, labels and reference models, which the repository does not hold."""

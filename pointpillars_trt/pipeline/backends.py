@@ -36,6 +36,16 @@ def _onnxruntime_cuda(model: Model, precision: Precision, options: Options) -> P
     return HostPipeline(model, "onnxruntime-cuda", precision, options, make_engine, device)
 
 
+def _torch(model: Model, precision: Precision, options: Options) -> Pipeline:
+    if not find_spec("torch"):
+        raise BackendUnavailable(f"torch is not installed; {install_hint('train')}")
+    from pointpillars_trt.engines.torch import torch_engines
+
+    # The framework's own layers stand in for each graph, so that it checks the rewriting too.
+    engines = dict(zip(("pfe", "rpn"), torch_engines(model), strict=True))
+    return HostPipeline(model, "torch", precision, options, lambda graph: engines[graph.graph.name])
+
+
 def _tensorrt(model: Model, precision: Precision, options: Options) -> Pipeline:
     gpu = open_gpu(options.gpu)
     from pointpillars_trt.pipeline.cuda import CudaPipeline
@@ -64,6 +74,7 @@ BACKENDS = {
     "onnxruntime": Backend(_onnxruntime, ("fp32", "int8", "fp16")),
     "onnxruntime-cuda": Backend(_onnxruntime_cuda, ("fp32", "fp16")),
     "tensorrt": Backend(_tensorrt, ("fp16", "fp32")),
+    "torch": Backend(_torch, ("fp32",)),
 }
 _FASTEST_FIRST = ("tensorrt", "onnxruntime-cuda", "onnxruntime")
 

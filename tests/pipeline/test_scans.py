@@ -24,10 +24,10 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(
-    scope="module",
-    params=["onnxruntime:fp32", "onnxruntime:fp16", "tensorrt:fp32", "tensorrt:fp16"],
-)
+ON_GPU = [pytest.param(f"tensorrt:{name}", marks=pytest.mark.gpu) for name in ("fp32", "fp16")]
+
+
+@pytest.fixture(scope="module", params=["onnxruntime:fp32", "onnxruntime:fp16", *ON_GPU])
 def pipeline(request, folder):
     backend, precision = request.param.split(":")
     if backend == "tensorrt":

@@ -64,7 +64,7 @@ class SimulatedStream:
         pass
 
 
-@pytest.fixture
+@pytest.fixture(params=["simulator" if SIMULATED else pytest.param("gpu", marks=pytest.mark.gpu)])
 def stream(request):
     if SIMULATED:
         yield SimulatedStream()

@@ -1,0 +1,62 @@
+"""The weights that ship, on the sample that ships and on real scans."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pointpillars_trt import Detector, read_points
+from pointpillars_trt.io.scans import SAMPLE
+from scripts.make_sample import BOXES, LABELS
+
+pytestmark = pytest.mark.filterwarnings("ignore::pointpillars_trt.ScanWarning")
+
+
+def distances(boxes, others):
+    return np.linalg.norm(boxes[:, None, :3] - others[:, :3], axis=2)
+
+
+def test_the_standard_model_finds_the_samples_objects_and_no_others():
+    found = Detector(backend="onnxruntime")(read_points(SAMPLE))
+    apart = distances(np.array(BOXES), found.boxes)
+    assert len(found) == len(LABELS)
+    assert apart.min(axis=1).max() < 0.5
+    assert [found.labels[index] for index in apart.argmin(axis=1)] == list(LABELS)
+
+
+def test_the_lite_model_finds_the_samples_cars():
+    found = Detector("lite", "onnxruntime")(read_points(SAMPLE))
+    cars = np.array(BOXES)[np.array(LABELS) == "Car"]
+    assert distances(cars, found.boxes[np.array(found.labels) == "Car"]).min(axis=1).max() < 0.7
+
+
+def test_pytorch_and_onnx_runtime_agree_at_every_stage(cli):
+    pytest.importorskip("torch")
+    limits = [f"--tolerance={stage}=1e-4" for stage in ("pfe", "scatter", "rpn")]
+    sides = "--reference", "torch:fp32", "--against", "onnxruntime:fp32"
+    assert cli("drift", "--model", "lite", *sides, *limits).code == 0
+
+
+def test_the_cpu_path_loads_neither_torch_nor_cuda():
+    program = (
+        "import sys; from pointpillars_trt.cli.app import main\n"
+        "try: main(['infer', '--backend', 'onnxruntime', '--model', 'lite'])\n"
+        "finally: print({'torch', 'numba.cuda', 'cuda.bindings', 'matplotlib'} & set(sys.modules))"
+    )
+    root = Path(__file__).parents[1]
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=root)
+    assert (run.returncode, run.stdout.splitlines()[-1]) == (0, "set()")
+
+
+def test_tensorrt_fp16_finds_the_cpus_boxes_in_a_real_scan(gpu, data):
+    scan = read_points(data / "scans" / "000134.bin")
+    fast, plain = Detector(), Detector(backend="onnxruntime")
+    assert (fast.backend, fast.precision) == ("tensorrt", "fp16")
+    for one, other in ((fast(scan), plain(scan)), (plain(scan), fast(scan))):
+        clear = one.scores > 0.32  # of the threshold
+        apart = distances(one.boxes[clear], other.boxes)
+        assert clear.sum() > 10
+        assert (apart.min(axis=1) < 0.05).mean() > 0.9  # a tie in NMS may go either way
+        np.testing.assert_allclose(one.scores[clear], other.scores[apart.argmin(axis=1)], atol=0.02)
