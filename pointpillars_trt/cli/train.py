@@ -2,20 +2,34 @@
 
 import math
 import os
+import warnings
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pointpillars_trt.cli.common import err
-from pointpillars_trt.errors import PointPillarsError, require
+from pointpillars_trt.errors import PointPillarsError, install_hint, require
+from pointpillars_trt.files import read_settings
 from pointpillars_trt.model.folder import require_vacant, save_model
+from pointpillars_trt.sensor.settings import Sensor
+
+if TYPE_CHECKING:
+    from pointpillars_trt.training.checkpoint import History
 
 DEFAULT_STEPS = 20_000
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="KITTI_DIR", help="Labelled scans.")],
+    folder: Annotated[
+        Path,
+        typer.Argument(
+            metavar="KITTI_DIR",
+            help="Holds velodyne/, calib/ and label_2/, or points/ and labels/.",
+        ),
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")],
     objects: Annotated[
         Path | None,
@@ -23,6 +37,16 @@ def command(
     ] = None,
     split: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The frames of KITTI_DIR to use.")
+    ] = None,
+    val: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR|FILE", help="Scans to measure AP on, or frames to hold out."),
+    ] = None,
+    init: Annotated[
+        str | None, typer.Option(metavar="DIR|NAME", help="A model to fine-tune.")
+    ] = None,
+    sensor: Annotated[
+        Path | None, typer.Option(metavar="YAML", help="From `infer --save-sensor`.")
     ] = None,
     recipe: Annotated[
         str, typer.Option(metavar="NAME|FILE", help="standard, lite, or a YAML file.")
@@ -38,23 +62,57 @@ def command(
     ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
-    """Train a model on a KITTI-layout folder."""
+    """Train a model on labelled scans. After an interruption, the same command resumes."""
     require("torch", "train")
     from pointpillars_trt.io.kitti import KittiFolder
+    from pointpillars_trt.training.checkpoint import Checkpoint, uninterrupted
     from pointpillars_trt.training.dataset import load_dataset
-    from pointpillars_trt.training.loop import Budget, train
+    from pointpillars_trt.training.learner import first_weights
+    from pointpillars_trt.training.loop import Budget, Watchers, train
+    from pointpillars_trt.training.plan import describe, make_plan
     from pointpillars_trt.training.recipe import load_recipe
+    from pointpillars_trt.training.start import load_start
+    from pointpillars_trt.training.validation import average_precisions, hold_out
 
     if minutes is not None and not 0 < minutes < math.inf:
         raise PointPillarsError(f"--minutes must be a number above zero, not {minutes:g}")
     budget = Budget(steps or math.inf, minutes * 60) if minutes else Budget(steps or DEFAULT_STEPS)
-    settings = load_recipe(recipe)
-    require_vacant(out)
-    scans, cuttings = KittiFolder(folder, split), KittiFolder(objects) if objects else None
-    dataset = load_dataset(scans, cuttings, settings)
-    out.mkdir(parents=True, exist_ok=True)  # a place that cannot be written fails before the run
-    err.print(f"{len(dataset.scenes)} scans, {len(dataset.bank.boxes)} objects to paste")
     if workers is None:
         workers = min(max((os.cpu_count() or 1) - 2, 0), 16)
-    save_model(train(dataset, settings, budget, workers, seed, err.print), out)
+    if not find_spec("matplotlib"):
+        warnings.warn(f"the loss curve needs matplotlib; {install_hint('train')}", stacklevel=1)
+    settings, start = load_recipe(recipe, init is not None), load_start(init) if init else None
+    mounting = read_settings(Sensor, sensor) if sensor else Sensor()
+    require_vacant(out)
+    scans, cuttings = KittiFolder(folder, split), KittiFolder(objects) if objects else None
+    folders = [scans, cuttings] if cuttings else [scans]
+    validate = partial(average_precisions, hold_out(val, folders), mounting) if val else None
+    plan = make_plan(settings, folders, start, mounting, seed)
+    checkpoint = Checkpoint(out / "checkpoint.pt", plan)
+    err.print(describe(plan, start))
+    dataset = load_dataset(scans, cuttings, plan)
+    out.mkdir(parents=True, exist_ok=True)  # a place that cannot be written fails before the run
+    err.print(f"{len(dataset.scenes)} scans, {len(dataset.bank.boxes)} objects to paste")
+    if checkpoint.history.steps:
+        err.print(f"resuming from step {checkpoint.history.steps}")
+    watchers = Watchers(err.print, partial(_draw, out / "training.png"), validate)
+    weights = first_weights(plan, start)
+    try:
+        model = train(dataset, plan, weights, budget, checkpoint, watchers, workers)
+    except KeyboardInterrupt:
+        err.print("interrupted; the same command resumes")
+        raise typer.Exit(130) from None
+    with uninterrupted():
+        save_model(model, out)
+        checkpoint.path.unlink()
+    watchers.draw(checkpoint.history)
     err.print(f"wrote {out}")
+
+
+def _draw(path: Path, history: "History") -> None:
+    from pointpillars_trt.training.loss import TERMS
+    from pointpillars_trt.viz.learning import plot_learning
+
+    if find_spec("matplotlib"):
+        losses = dict(zip(TERMS, history.losses.numpy().T, strict=True))
+        plot_learning(losses, history.precisions, path)

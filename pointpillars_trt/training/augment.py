@@ -9,11 +9,11 @@ from pointpillars_trt.records import Array
 from pointpillars_trt.training.dataset import Dataset
 from pointpillars_trt.training.paste import paste
 from pointpillars_trt.training.recipe import Augmentation
-from pointpillars_trt.training.scenes import AZIMUTH, ODD_BEAM, Scene
+from pointpillars_trt.training.scenes import AZIMUTH, COLUMNS, ODD_BEAM, Scene
 
 
 def augmented(dataset: Dataset, settings: Augmentation, rng: np.random.Generator) -> Scene:
-    """Its points are [N, 4], as a sensor gives them."""
+    """Its points are [N, 4 or more], as a sensor gives them."""
 
     def draw() -> Scene:
         scene = dataset.scenes[rng.integers(len(dataset.scenes))]
@@ -26,7 +26,7 @@ def augmented(dataset: Dataset, settings: Augmentation, rng: np.random.Generator
 
 
 def splice(right: Scene, left: Scene, rng: np.random.Generator) -> Scene:
-    """Join two scans along a ray that passes through no box. Each keeps its own shadows."""
+    """Join two scans along a line through the sensor that meets no box. Each keeps its shadows."""
     boxes = np.concatenate([right.boxes, left.boxes])
     rays = right.points[rng.integers(len(right.points), size=8), AZIMUTH][:, None]
     x, y, length, width, yaw = boxes[:, [0, 1, 3, 4, 6]].T
@@ -35,10 +35,14 @@ def splice(right: Scene, left: Scene, rng: np.random.Generator) -> Scene:
     if not len(clear):
         return right
 
+    def is_left(bearings: Array) -> Array:
+        turns = bearings - clear[0]
+        return (turns > 0) ^ (np.abs(turns) > math.pi)  # behind the sensor, bearings wrap
+
     def part(scene: Scene, on_left: bool) -> Scene:
         bearings = np.arctan2(scene.boxes[:, 1], scene.boxes[:, 0])
-        points = scene.points.compress((scene.points[:, AZIMUTH] > clear[0]) == on_left, axis=0)
-        return Scene(points, scene.boxes[(bearings > clear[0]) == on_left])
+        points = scene.points.compress(is_left(scene.points[:, AZIMUTH]) == on_left, axis=0)
+        return Scene(points, scene.boxes[is_left(bearings) == on_left])
 
     return Scene(*map(np.concatenate, zip(part(right, False), part(left, True), strict=True)))
 
@@ -66,7 +70,8 @@ def remount(scene: Scene, settings: Augmentation, rng: np.random.Generator) -> S
 def _transform(
     points: Array, matrix: Array, shift: Array, gain: float, noise: Array, dropped: int
 ) -> Array:
-    out, used = np.empty((len(points), 4), np.float32), 0
+    extras = points.shape[1] - COLUMNS
+    out, used = np.empty((len(points), 4 + extras), np.float32), 0
     for index in range(len(points)):
         if points[index, ODD_BEAM] == dropped:
             continue
@@ -75,5 +80,7 @@ def _transform(
             moved = matrix[axis, 0] * x + matrix[axis, 1] * y + matrix[axis, 2] * z
             out[used, axis] = moved + shift[axis] + noise[row, axis]
         out[used, 3] = points[index, 3] * gain + noise[row, 3]
+        for extra in range(extras):
+            out[used, 4 + extra] = points[index, COLUMNS + extra]
         used += 1
     return out[:used]

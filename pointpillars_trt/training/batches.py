@@ -17,11 +17,12 @@ from pointpillars_trt.stages.pillars import Grid, Pillars
 from pointpillars_trt.stages.preprocess import make_pillars
 from pointpillars_trt.training.augment import augmented
 from pointpillars_trt.training.dataset import MIN_POINTS, Dataset
-from pointpillars_trt.training.recipe import Recipe
+from pointpillars_trt.training.plan import Plan
 from pointpillars_trt.training.scenes import CLASS, COUNTS, Scene, owners
 from pointpillars_trt.training.targets import TARGET_COLUMNS, assign
 
-_TARGETS = 640  # room for each sample: a car has about 20
+_TARGETS = 640  # the least room for each sample: a car has about 20
+_SURVEY = 64  # samples that show how much room a batch needs
 
 
 class Sample(NamedTuple):
@@ -44,22 +45,31 @@ class Batch(NamedTuple):
 class Batches(torch.utils.data.Dataset):
     """Batch i depends on the seed and i alone, so the number of workers changes nothing."""
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, seed: int) -> None:
-        self._dataset, self._recipe, self._seed = dataset, recipe, seed
-        self._config = config = recipe.to_config()
+    def __init__(self, dataset: Dataset, plan: Plan) -> None:
+        self._dataset, self._plan = dataset, plan
+        self._config = config = plan.config
         self._grid, self._table = Grid.of(config), anchor_table(config)
         self._decoder = Decoder.of(config, config.selection.score)
-        size = recipe.optimisation.batch
-        points = size * recipe.optimisation.points
+        points, pillars, targets = self._room()
         self._layout = [
             (torch.float16, (points, len(config.encoder.features))),
             (torch.int32, (points,)),
-            (torch.int32, (points // 2,)),
-            (torch.int32, (points // 2,)),
-            (torch.int32, (size * _TARGETS,)),
-            (torch.float32, (size * _TARGETS, TARGET_COLUMNS)),
+            (torch.int32, (pillars,)),
+            (torch.int32, (pillars,)),
+            (torch.int32, (targets,)),
+            (torch.float32, (targets, TARGET_COLUMNS)),
         ]
         self._words = [math.prod(shape) * dtype.itemsize // 4 for dtype, shape in self._layout]
+
+    def _room(self) -> list[int]:
+        """For a batch's points, pillars and targets: the recipe's, unless many would not fit."""
+        size, points = self._plan.optimisation.batch, self._plan.optimisation.points
+        samples = (self._draw(np.random.default_rng(index)) for index in range(_SURVEY))
+        counts = [(len(s.pillars.features), len(s.pillars.cells), len(s.targets)) for s in samples]
+        mean, spread = size * np.mean(counts, axis=0), math.sqrt(size) * np.std(counts, axis=0)
+        given = np.array([size * points, size * points // 2, size * _TARGETS])
+        room = np.where(mean + spread <= given, given, mean + 3 * spread)
+        return [2 * math.ceil(count / 2) for count in room]  # float16 must fill whole words
 
     def unpack(self, buffer: Tensor) -> Batch:
         """Views of a buffer, on whichever device it is."""
@@ -67,28 +77,28 @@ class Batches(torch.utils.data.Dataset):
         return Batch(*(part.view(dtype).view(shape) for part, (dtype, shape) in parts))
 
     def __getitem__(self, index: int) -> Tensor:
-        rng, recipe = np.random.default_rng([self._seed, index]), self._recipe
-        scenes = (
-            augmented(self._dataset, recipe.augmentation, rng)
-            for _ in range(recipe.optimisation.batch)
-        )
-        return self.pack([self.sample(scene, *self._corner(scene, rng)) for scene in scenes])
+        rng = np.random.default_rng([self._plan.seed, index])
+        return self.pack([self._draw(rng) for _ in range(self._plan.optimisation.batch)])
+
+    def _draw(self, rng: np.random.Generator) -> Sample:
+        scene = augmented(self._dataset, self._plan.augmentation, rng)
+        return self.sample(scene, *self._corner(scene, rng))
 
     def _corner(self, scene: Scene, rng: np.random.Generator) -> tuple[int, int]:
         """The first row and column of a window that holds some object, or else some point."""
-        grid, window = self._grid, np.array(self._recipe.window)
+        grid, window = self._grid, np.array(self._plan.window)
         places = scene.boxes if len(scene.boxes) and rng.random() < 0.85 else scene.points
         x, y = places[rng.integers(len(places)), :2] if len(places) else (0, 0)
         cell = np.array([(y - grid.y_min) / grid.y_size, (x - grid.x_min) / grid.x_size])
         corner = np.clip(
             cell - window * rng.uniform(0.2, 0.8, 2), 0, self._config.grid.shape - window
         )
-        stride = self._recipe.architecture.stride
+        stride = self._plan.stride
         return round(corner[0] / stride) * stride, round(corner[1] / stride) * stride
 
     def sample(self, scene: Scene, row: int, column: int) -> Sample:
         """A window is a smaller grid in the same frame, so its points keep their features."""
-        (rows, columns), stride = self._recipe.window, self._config.head.stride
+        (rows, columns), stride = self._plan.window, self._config.head.stride
         grid, decoder = self._grid, self._decoder
         dx, dy = column * grid.x_size, row * grid.y_size
         grid = grid._replace(
@@ -100,8 +110,8 @@ class Batches(torch.utils.data.Dataset):
             columns=columns,
         )
         decoder = decoder._replace(
-            x_origin=decoder.x_origin + float(dx),
-            y_origin=decoder.y_origin + float(dy),
+            x_origin=decoder.x_origin + column // stride * decoder.x_step,
+            y_origin=decoder.y_origin + row // stride * decoder.y_step,
             columns=columns // stride,
         )
         pillars = make_pillars(scene.points, grid)
@@ -115,7 +125,7 @@ class Batches(torch.utils.data.Dataset):
         buffer = torch.zeros(sum(self._words), dtype=torch.int32)
         features, *rest = self.unpack(buffer)
         pillar_of, cells, has_room, candidates, targets = (part.numpy() for part in rest)
-        area = math.prod(self._recipe.window)
+        area = math.prod(self._plan.window)
         scores = area // self._config.head.stride**2 * self._config.head_channels["cls"]
         # Padding adds zero wherever it points. Spread out, it keeps GPU threads from queueing.
         pillar_of[:] = -1

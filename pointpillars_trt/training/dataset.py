@@ -1,14 +1,20 @@
-"""A KITTI-layout folder to scenes, and to a bank of objects to paste into them."""
+"""A labelled folder to scenes, and to a bank of objects to paste into them."""
 
+import math
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.errors import PointPillarsError, ScanWarning
 from pointpillars_trt.io.kitti import KittiFolder
+from pointpillars_trt.io.labels import class_key
+from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.records import Array
-from pointpillars_trt.training.recipe import Recipe
+from pointpillars_trt.sensor.mount import Mount
+from pointpillars_trt.training.anchors import placed_boxes
+from pointpillars_trt.training.plan import Plan
 from pointpillars_trt.training.scenes import (
     BOX_COLUMNS,
     CLASS,
@@ -18,12 +24,15 @@ from pointpillars_trt.training.scenes import (
     Scene,
     annotated,
     ground_under,
+    is_by_beam,
     owners,
 )
 
 MIN_POINTS = 4  # an object with fewer is neither pasted nor expected to be found
 # The bottom of a box holds a patch of road, which would give away the outline of a pasted box.
 _ROAD = 0.1
+# Points farther out than this many times the grid's corner are never brought into it.
+_REACH = 1.5
 
 
 class Bank(NamedTuple):
@@ -41,30 +50,39 @@ class Dataset(NamedTuple):
     bank: Bank
 
 
-def load_dataset(folder: KittiFolder, objects: KittiFolder | None, recipe: Recipe) -> Dataset:
+def load_dataset(folder: KittiFolder, objects: KittiFolder | None, plan: Plan) -> Dataset:
     """Objects are cut from `objects`, or else from the scenes themselves."""
-    scenes = []
-    for points, boxes in _labelled(folder, recipe):
-        scenes.append(Scene(annotated(points), boxes))
+    scenes: list[Scene] = []
+    for points, boxes in _labelled(folder, plan):
+        if not scenes:
+            by_beam = is_by_beam(points)
+        scenes.append(Scene(annotated(points, by_beam), boxes))
         scenes[-1].points[:, GROUND] = ground_under(points)
-    bank = cut_objects(scenes if objects is None else _labelled(objects, recipe))
     if not scenes:
-        raise PointPillarsError("every scan to train on is empty")
+        raise PointPillarsError(
+            "no scan to train on has points near the range; if they are not in metres around the "
+            "sensor, give --sensor"
+        )
+    cuttings = (
+        ((_plain(s), s.boxes) for s in scenes) if objects is None else _labelled(objects, plan)
+    )
+    bank = cut_objects(cuttings, by_beam)
     if not bank.by_class:
         raise PointPillarsError(
-            f"no label of {', '.join(recipe.classes)} has {MIN_POINTS} points or more in its box; "
-            "check the class names and the calibration"
+            f"no label of {', '.join(plan.config.classes)} has {MIN_POINTS} points or more in its "
+            "box; check the class names, and that labels and scans are in one frame"
         )
+    _warn_if_out_of_range(bank.boxes, plan.config)
     return Dataset(scenes, bank)
 
 
-def cut_objects(scans: Iterable[tuple[Array, Array]]) -> Bank:
+def cut_objects(scans: Iterable[tuple[Array, Array]], by_beam: bool) -> Bank:
     clouds: list[Array] = []
     rows, groups = [], []
     for points, boxes in scans:
         owner, first = owners(points, boxes), len(clouds)
         for index, box in enumerate(boxes):
-            cloud = annotated(points[owner == index])
+            cloud = annotated(points[owner == index], by_beam)
             cloud = cloud[cloud[:, 2] > box[2] - box[5] / 2 + _ROAD]
             if box[CLASS] >= 0 and len(cloud) >= MIN_POINTS:
                 clouds.append(cloud)
@@ -74,7 +92,7 @@ def cut_objects(scans: Iterable[tuple[Array, Array]]) -> Bank:
     boxes = np.array(rows, np.float32).reshape(-1, BOX_COLUMNS)
     labels = np.where(boxes[:, COUNTS] > 0, boxes[:, CLASS], -1)
     return Bank(
-        points=np.concatenate([np.empty((0, COLUMNS), np.float32), *clouds]),
+        points=np.concatenate(clouds or [np.empty((0, COLUMNS), np.float32)]),
         boxes=boxes,
         starts=np.cumsum([0, *map(len, clouds)]),
         groups=groups,
@@ -82,17 +100,41 @@ def cut_objects(scans: Iterable[tuple[Array, Array]]) -> Bank:
     )
 
 
-def _labelled(folder: KittiFolder, recipe: Recipe) -> Iterator[tuple[Array, Array]]:
-    """The points and boxes of each scan that is not empty."""
-    known = {name: index for index, name in enumerate(recipe.classes)}
-    alike = {name: known.get(like, -1) for name, like in recipe.lookalikes.items()}
+def _plain(scene: Scene) -> Array:
+    return np.delete(scene.points, np.s_[4:COLUMNS], axis=1)
+
+
+def _labelled(folder: KittiFolder, plan: Plan) -> Iterator[tuple[Array, Array]]:
+    """The points and boxes of each scan that is not empty, placed as inference will place them."""
+    config, mount = plan.config, Mount(plan.sensor, plan.config)
+    known = {class_key(name): index for index, name in enumerate(config.classes)}
+    alike = {class_key(a): known.get(class_key(b), -1) for a, b in plan.lookalikes.items()}
+    columns, corners = config.encoder.point_columns, np.reshape(config.grid.range, (2, 3))
+    reach = _REACH * math.hypot(*np.abs(corners).max(axis=0))
     for frame in folder.frames:
-        points, objects = folder.points(frame)[:, :4], folder.objects(frame)
-        boxes = np.zeros((len(objects.names), BOX_COLUMNS), np.float32)
-        boxes[:, :CLASS] = objects.boxes
-        boxes[:, CLASS] = [known.get(name, alike.get(name, -1)) for name in objects.names]
-        boxes[:, COUNTS] = [name in known for name in objects.names]
+        points, objects = folder.points(frame, columns)[:, :columns], folder.objects(frame)
+        keys = [class_key(name) for name in objects.names]
+        boxes = np.zeros((len(keys), BOX_COLUMNS), np.float32)
+        boxes[:, :CLASS] = placed_boxes(objects.boxes, plan.sensor, config)
+        boxes[:, CLASS] = [known.get(key, alike.get(key, -1)) for key in keys]
+        boxes[:, COUNTS] = [key in known for key in keys]
         if not np.isfinite(points).all():
             points = points[np.isfinite(points).all(axis=1)]
+        points = mount.place(points, (-reach,) * 3 + (reach,) * 3)
         if len(points):
-            yield np.array(points, np.float32, order="C"), boxes[(boxes[:, 3:6] > 0).all(axis=1)]
+            yield points, boxes
+
+
+def _warn_if_out_of_range(boxes: Array, config: ModelConfig) -> None:
+    """Most often the range looks forward and the labels all round, or the ground is elsewhere."""
+    margins = boxes[:, 5:6] * (0, 0, 0.25)  # the middle half of an object's height must show
+    low, high = boxes[:, :3] - margins, boxes[:, :3] + margins
+    outside = ((low < config.grid.range[:3]) | (high > config.grid.range[3:])).any(axis=1).mean()
+    if outside > 0.2:
+        span = np.floor((low - margins).min(axis=0)), np.ceil((high + margins).max(axis=0))
+        warnings.warn(
+            f"{outside:.0%} of the labelled objects are outside the range {list(config.grid.range)}"
+            f"; they span {np.concatenate(span).tolist()}. Set grid.range in the recipe",
+            ScanWarning,
+            stacklevel=2,
+        )

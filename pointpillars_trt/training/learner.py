@@ -1,6 +1,7 @@
 """The network as it trains: a batch in, the head out."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,17 +12,21 @@ from pointpillars_trt.model.network import Backbone, Encoder
 from pointpillars_trt.model.weights import Layer, Weights
 from pointpillars_trt.records import Array
 from pointpillars_trt.training.batches import Batch
-from pointpillars_trt.training.recipe import Recipe
+from pointpillars_trt.training.plan import Plan
+from pointpillars_trt.training.recipe import Architecture
+from pointpillars_trt.training.start import Start, with_heads
 
 _PRIOR = 0.01  # the first score of every anchor, so that the background does not swamp the loss
 
 
 class Learner(nn.Module):
-    def __init__(self, recipe: Recipe, weights: Weights) -> None:
+    """A new network has BatchNorm. A trained one goes on as it is, with its BatchNorm folded in."""
+
+    def __init__(self, plan: Plan, weights: Weights) -> None:
         super().__init__()
-        self.encoder = Encoder(weights.encoder, _feature_spread(recipe.to_config()))
-        self.backbone = Backbone(weights, normalise=True)
-        self._shape = recipe.optimisation.batch, *recipe.window
+        self.encoder = Encoder(weights.encoder, _feature_spread(plan.config))
+        self.backbone = Backbone(weights, normalise=plan.architecture is not None)
+        self._shape = plan.optimisation.batch, *plan.window
 
     def forward(self, batch: Batch) -> Tensor:
         """[batch, y, x, cls + box + dir]. On a GPU the backbone runs in bfloat16."""
@@ -47,15 +52,18 @@ class Learner(nn.Module):
         return self.backbone.folded(self.encoder.folded())
 
 
-def random_weights(recipe: Recipe, seed: int) -> Weights:
-    rng, config, shape = np.random.default_rng(seed), recipe.to_config(), recipe.architecture
+def first_weights(plan: Plan, start: Start | None) -> Weights:
+    if start is None:
+        assert plan.architecture
+        return _random_weights(plan.architecture, plan.config, plan.seed)
+    inputs = sum(neck.channels for neck in start.weights.necks)
+    heads = _random_heads(inputs, plan.config, np.random.default_rng(plan.seed))
+    return with_heads(start, plan.config, heads)
 
-    def layer(inputs: int, outputs: int, kernel: int, stride: int, up: bool = False) -> Layer:
-        size = (inputs, outputs) if up else (outputs, inputs)
-        spread = (inputs * (1 if up else kernel**2)) ** -0.5
-        weight = rng.normal(0, spread, (*size, kernel, kernel)).astype(np.float32)
-        return Layer(weight, np.zeros(outputs, np.float32), stride, up)
 
+def _random_weights(shape: Architecture, config: ModelConfig, seed: int) -> Weights:
+    rng = np.random.default_rng(seed)
+    layer = partial(_random_layer, rng)
     blocks, necks, inputs = [], [], shape.canvas
     for index, (width, depth) in enumerate(zip(shape.widths, shape.depths, strict=True)):
         blocks.append([layer(inputs, width, 3, 2)])
@@ -64,20 +72,36 @@ def random_weights(recipe: Recipe, seed: int) -> Weights:
         ratio = coarse // fine
         necks.append(layer(width, shape.necks[index], ratio, ratio, up=coarse > shape.head_stride))
         inputs = width
-    heads = {
-        str(name): layer(sum(shape.necks), n, 1, 1) for name, n in config.head_channels.items()
-    }
-    for head in heads.values():
-        head.weight[:] *= 0.05
-    heads["cls"].bias[:] = math.log(_PRIOR / (1 - _PRIOR))
+    heads = _random_heads(sum(shape.necks), config, rng)
     spread = _feature_spread(config)
     weight = rng.normal(0, len(spread) ** -0.5, (shape.canvas, len(spread))) / spread
     encoder = Layer(weight.astype(np.float32), np.zeros(shape.canvas, np.float32))
     return Weights(encoder, blocks, necks, heads)
 
 
+def _random_heads(inputs: int, config: ModelConfig, rng: np.random.Generator) -> dict[str, Layer]:
+    """Heads that say little more than the anchors do."""
+    heads = {
+        str(name): _random_layer(rng, inputs, n, 1, 1) for name, n in config.head_channels.items()
+    }
+    for head in heads.values():
+        head.weight[:] *= 0.05
+    heads["cls"].bias[:] = math.log(_PRIOR / (1 - _PRIOR))
+    return heads
+
+
+def _random_layer(
+    rng: np.random.Generator, inputs: int, outputs: int, kernel: int, stride: int, up: bool = False
+) -> Layer:
+    size = (inputs, outputs) if up else (outputs, inputs)
+    spread = (inputs * (1 if up else kernel**2)) ** -0.5
+    weight = rng.normal(0, spread, (*size, kernel, kernel)).astype(np.float32)
+    return Layer(weight, np.zeros(outputs, np.float32), stride, up)
+
+
 def _feature_spread(config: ModelConfig) -> Array:
     """The rough size of each feature. It does the work of the encoder's usual BatchNorm."""
     far = max(map(abs, config.grid.range))
     x, y, z = config.grid.pillar_size
-    return np.array([far, far, z / 2, 0.3, x / 3, y / 3, z / 12, x / 2, y / 2, z / 6])
+    own = [0.3 * config.encoder.max_reflectance] + [1.0] * (config.encoder.point_columns - 4)
+    return np.array([far, far, z / 2, *own, x / 3, y / 3, z / 12, x / 2, y / 2, z / 6])

@@ -1,6 +1,7 @@
-"""From a dataset and a recipe to a model."""
+"""From a dataset and a plan to a model."""
 
 import math
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -14,16 +15,19 @@ from torch import Tensor
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.folder import Model
-from pointpillars_trt.model.weights import to_graphs
+from pointpillars_trt.model.weights import Weights, to_graphs
 from pointpillars_trt.training.batches import Batch, Batches
+from pointpillars_trt.training.checkpoint import Checkpoint, History, uninterrupted
 from pointpillars_trt.training.dataset import Dataset
-from pointpillars_trt.training.learner import Learner, random_weights
+from pointpillars_trt.training.learner import Learner
 from pointpillars_trt.training.loss import TERMS
-from pointpillars_trt.training.recipe import Recipe
+from pointpillars_trt.training.plan import Plan
 from pointpillars_trt.training.step import Stepper
 
 _WARM_UP = 0.05  # of the run
 _REPORT_SECONDS = 5.0
+_SAVE_SECONDS = 60.0
+_VALIDATIONS = 5  # evenly through the run, the last at its end
 _SETTLING_BATCHES = 100
 
 
@@ -32,6 +36,17 @@ class Budget(NamedTuple):
 
     steps: float = math.inf
     seconds: float = math.inf
+
+    def done(self, steps: int, seconds: float) -> float:
+        return min(max(steps / self.steps, seconds / self.seconds), 1)
+
+
+class Watchers(NamedTuple):
+    """report: takes each line of progress. draw: the history, whenever it has grown."""
+
+    report: Callable[[str], None] = print
+    draw: Callable[[History], None] = lambda history: None
+    validate: Callable[[Model], dict[str, float]] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,34 +69,68 @@ class Progress:
 
 def train(
     dataset: Dataset,
-    recipe: Recipe,
+    plan: Plan,
+    weights: Weights,
     budget: Budget,
+    checkpoint: Checkpoint,
+    watchers: Watchers,
     workers: int = 0,
-    seed: int = 0,
-    report: Callable[[str], None] = print,
 ) -> Model:
-    batches = Batches(dataset, recipe, seed)
-    batches[0]  # compiles the kernels once, before the workers are forked
+    """Go on from the checkpoint, if it holds anything. Ctrl-C saves it before it is raised."""
+    history, report = checkpoint.history, watchers.report
+    batches = Batches(dataset, plan)  # compiles the kernels once, before the workers are forked
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     on_gpu = device.type == "cuda"
-    loader = torch.utils.data.DataLoader(
-        batches, batch_size=None, sampler=range(sys.maxsize), num_workers=workers, pin_memory=on_gpu
-    )
-    buffers = iter(loader)
+    buffers = _buffers(batches, history.steps, workers, on_gpu)
     report(f"training on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
     torch.backends.cudnn.benchmark = True
-    learner = Learner(recipe, random_weights(recipe, seed))
+    learner = Learner(plan, weights)
     learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    stepper, steps = Stepper(learner, batches, recipe, device), 0
-    for progress in _descend(stepper, buffers, recipe, budget):
-        report(str(progress))
-        if not all(map(math.isfinite, progress.losses.values())):
-            raise PointPillarsError("training diverged; lower optimisation.rate in the recipe")
-        steps = progress.step
-    settling = islice(buffers, min(_SETTLING_BATCHES, steps // 10 + 1))
-    _settle(learner, (batches.unpack(buffer.to(device)) for buffer in settling))
-    config = recipe.to_config()
-    return Model(config, *to_graphs(learner.folded(), config, np.float16))
+    stepper = Stepper(learner, batches, plan, device)
+    checkpoint.restore(learner, stepper.optimiser)
+
+    def export() -> Model:
+        model = Model(plan.config, *to_graphs(learner.folded(), plan.config, np.float16))
+        if watchers.validate:
+            history.precisions[history.steps] = found = watchers.validate(model)
+            figures = "  ".join(f"{name} {ap:.1f}" for name, ap in found.items())
+            report(f"validation 3D AP at step {history.steps}:  {figures or 'no objects count'}")
+        return model
+
+    saved, done = history.seconds, budget.done(history.steps, history.seconds)
+    while done < 1:
+        with uninterrupted() as stop:
+            progress = _descend(stepper, buffers, plan, budget, history, stop)
+            if not all(map(math.isfinite, progress.losses.values())):
+                raise PointPillarsError("training diverged; lower optimisation.rate in the recipe")
+            due = int(progress.done * _VALIDATIONS) > int(done * _VALIDATIONS)
+            if stop or due or history.seconds > saved + _SAVE_SECONDS:
+                checkpoint.save(learner, stepper.optimiser)
+                watchers.draw(history)
+                saved = history.seconds
+        report(str(progress))  # after saving: Ctrl-C also ends whatever reads a pipe
+        done = progress.done
+        if due and done < 1 and watchers.validate:
+            export()
+    if plan.architecture:
+        settling = islice(buffers, min(_SETTLING_BATCHES, history.steps // 10 + 1))
+        _settle(learner, (batches.unpack(buffer.to(device)) for buffer in settling))
+    return export()
+
+
+def _buffers(batches: Batches, first: int, workers: int, pinned: bool) -> Iterator[Tensor]:
+    """Forked workers share the scans. In a process group of their own, they outlast Ctrl-C."""
+    forks = workers > 0 and sys.platform == "linux"
+    loader = torch.utils.data.DataLoader(
+        batches,
+        batch_size=None,
+        sampler=range(first, sys.maxsize),
+        num_workers=workers,
+        pin_memory=pinned,
+        multiprocessing_context="fork" if forks else None,
+        worker_init_fn=(lambda _: os.setpgid(0, 0)) if forks else None,
+    )
+    return iter(loader)
 
 
 def rate_at(done: float) -> float:
@@ -92,24 +141,32 @@ def rate_at(done: float) -> float:
 
 
 def _descend(
-    stepper: Stepper, buffers: Iterator[Tensor], recipe: Recipe, budget: Budget
-) -> Iterator[Progress]:
-    """Only a report waits for the GPU."""
-    start, step, done = time.monotonic(), 0, 0.0
-    while done < 1:
-        losses: list[Tensor] = []
-        since, waited = time.monotonic(), 0.0
-        while not losses or (done < 1 and time.monotonic() < since + _REPORT_SECONDS):
-            asked = time.monotonic()
-            buffer = next(buffers)
-            waited += time.monotonic() - asked
-            losses.append(stepper(buffer, recipe.optimisation.rate * rate_at(done)).clone())
-            step += 1
-            done = min(max(step / budget.steps, (time.monotonic() - start) / budget.seconds), 1)
-        means = dict(zip(TERMS, torch.stack(losses).mean(0).tolist(), strict=True))
+    stepper: Stepper,
+    buffers: Iterator[Tensor],
+    plan: Plan,
+    budget: Budget,
+    history: History,
+    stop: list[int],
+) -> Progress:
+    """The steps up to the next report, which join the history. Only its end waits for the GPU."""
+    losses: list[Tensor] = []
+    since, waited, seconds = time.monotonic(), 0.0, 0.0
+    done = budget.done(history.steps, history.seconds)
+    while not losses or (done < 1 and seconds < _REPORT_SECONDS and not stop):
+        asked = time.monotonic()
+        buffer = next(buffers)
+        waited += time.monotonic() - asked
+        losses.append(stepper(buffer, plan.optimisation.rate * rate_at(done)).clone())
         seconds = time.monotonic() - since
-        speed = len(losses) * recipe.optimisation.batch / seconds
-        yield Progress(done, step, speed, waited / seconds, means)
+        done = budget.done(history.steps + len(losses), history.seconds + seconds)
+    recent = torch.stack(losses).cpu()
+    seconds = time.monotonic() - since
+    history.losses, history.seconds = torch.cat([history.losses, recent]), history.seconds + seconds
+    speed = len(losses) * plan.optimisation.batch / seconds
+    means = dict(zip(TERMS, recent.mean(0).tolist(), strict=True))
+    return Progress(
+        budget.done(history.steps, history.seconds), history.steps, speed, waited / seconds, means
+    )
 
 
 @torch.no_grad()

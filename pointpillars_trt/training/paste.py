@@ -15,7 +15,7 @@ from pointpillars_trt.records import Array
 from pointpillars_trt.stages.overlap import footprint, shared_area
 from pointpillars_trt.training.dataset import MIN_POINTS, Bank
 from pointpillars_trt.training.recipe import Augmentation
-from pointpillars_trt.training.scenes import AZIMUTH, GROUND, ODD_BEAM, Scene
+from pointpillars_trt.training.scenes import AZIMUTH, COLUMNS, GROUND, ODD_BEAM, Scene
 
 # One pixel is a little larger than the gap between a 64-beam sensor's rays.
 _BEARING_STEP, _SLOPE_STEP, _BEARINGS, _SLOPES = 0.0035, 0.008, 1796, 128
@@ -140,6 +140,8 @@ def _move(point: Array, old: Array, new: Array, look: Array, turns: tuple, out: 
     out[2] = new[2] + (point[2] - old[2]) * new[5] / old[5]
     out[3], out[ODD_BEAM] = point[3] * look[2], point[ODD_BEAM]
     out[AZIMUTH], out[GROUND] = math.atan2(out[1], out[0]), new[2] - new[5] / 2
+    for extra in range(COLUMNS, len(point)):
+        out[extra] = point[extra]
 
 
 @register_jitable

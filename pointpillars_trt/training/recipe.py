@@ -10,23 +10,38 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import Section, read_yaml, validate
-from pointpillars_trt.model.config import AnchorShape, Fraction, GridConfig, HeadConfig, ModelConfig
-from pointpillars_trt.model.presets import KITTI_GRID, KITTI_SHAPES, centred_anchors
+from pointpillars_trt.io.labels import class_key
+from pointpillars_trt.model.config import AnchorShape, Fraction
 
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 Spread = Annotated[float, Field(ge=0, le=0.5)]
 
-# Every anchor stands on the road, 1.7 m below the sensor.
-_KITTI_CLASSES = {
-    name: AnchorShape(size=shape.size, z=round(shape.size[2] / 2 - 1.7, 2))
-    for name, shape in KITTI_SHAPES.items()
-}
 _KITTI_LOOKALIKES = {"Van": "Car", "Person_sitting": "Pedestrian"}
+# With BatchNorm folded in, nothing steadies a layer whose input moves, so steps must be small.
+_TUNING_RATE = 4e-4
+
+
+class GridChanges(Section):
+    """What is left out is KITTI's, or that of the model that is fine-tuned."""
+
+    range: tuple[float, float, float, float, float, float] | None = None
+    # Along x and y. One number serves both, and the height is the z span of the range.
+    pillar_size: Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=3)] | None = (
+        None
+    )
+    max_pillars: PositiveInt | None = None
+    max_points: PositiveInt | None = None
+
+    @field_validator("pillar_size", mode="before")
+    @classmethod
+    def _may_be_one_number(cls, size: Any) -> Any:
+        return [size] if isinstance(size, int | float | str) else size
 
 
 class Architecture(Section):
@@ -37,11 +52,6 @@ class Architecture(Section):
     depths: Widths = (4, 6, 6)
     necks: Widths = (128, 128, 128)
     head_stride: Literal[1, 2, 4, 8] = 2
-
-    @property
-    def stride(self) -> int:
-        """Of the coarsest map."""
-        return max(2 ** len(self.widths), self.head_stride)
 
     @model_validator(mode="after")
     def _describes_each_block(self) -> "Architecture":
@@ -71,47 +81,42 @@ class Augmentation(Section):
 class Optimisation(Section):
     batch: PositiveInt = 16
     window: PositiveInt = 256  # side of the part of the grid that one sample shows, in cells
-    points: PositiveInt = 15000  # room in a batch for each sample; one may borrow from another
+    points: PositiveInt = 15000  # room in a batch for each sample; denser scans are given more
     rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.05
     cuda_graph: bool = True
 
 
 class Recipe(Section):
+    """What the user asks for. `make_plan` settles what is left open."""
+
     format_version: Literal[1] = 1
-    licence: str = "CC BY-NC-SA 3.0 (trained on KITTI: non-commercial use only)"
-    classes: Annotated[dict[str, AnchorShape], Field(min_length=1)] = _KITTI_CLASSES
+    licence: str | None = None  # the terms of the training data
+    # A class without a shape takes the median of its labels.
+    classes: Annotated[dict[str, AnchorShape | None], Field(min_length=1)] | None = None
     # Labels that are neither right nor wrong as the class that they resemble.
     lookalikes: dict[str, str] = _KITTI_LOOKALIKES
-    grid: GridConfig = KITTI_GRID
+    grid: GridChanges = GridChanges()
     architecture: Architecture = Architecture()
     augmentation: Augmentation = Augmentation()
     optimisation: Optimisation = Optimisation()
 
-    @property
-    def window(self) -> tuple[int, int]:
-        """Rows and columns of a sample."""
-        rows, columns = self.grid.shape
-        return min(rows, self.optimisation.window), min(columns, self.optimisation.window)
-
-    def to_config(self) -> ModelConfig:
-        stride = self.architecture.head_stride
-        return ModelConfig(
-            format_version=1,
-            licence=self.licence,
-            classes=tuple(self.classes),
-            grid=self.grid,
-            anchors=centred_anchors(self.grid, stride, tuple(self.classes.values())),
-            head=HeadConfig(stride=stride),
-        )
-
-    @model_validator(mode="after")
-    def _strides_divide_the_grid(self) -> "Recipe":
-        stride = self.architecture.stride
-        self.grid.require_multiple(stride)
-        if self.optimisation.window % stride:
-            raise ValueError(f"the window must be a multiple of the stride {stride}")
-        return self
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _may_be_names_alone(cls, classes: Any) -> Any:
+        if classes is None:
+            return None
+        if isinstance(classes, str):
+            classes = [name for name in classes.split(",") if name.strip()]
+        if not isinstance(classes, list | dict):
+            raise ValueError("give a list of names, such as [Car, Truck]")
+        if any(type(name) not in (str, int) for name in classes):
+            raise ValueError("give a list of names, in quotes if one could be read as a value")
+        names = [str(name).strip() for name in classes]
+        if len(set(map(class_key, names))) < len(names):
+            raise ValueError("a class is named twice")
+        shapes = classes.values() if isinstance(classes, dict) else [None] * len(names)
+        return dict(zip(names, shapes, strict=True))
 
 
 PRESETS = {
@@ -125,20 +130,24 @@ PRESETS = {
 }
 
 
-def load_recipe(source: str) -> Recipe:
+def load_recipe(source: str, tuning: bool = False) -> Recipe:
     """A preset by name, or a YAML file of changes to the preset that its `base` names."""
-    if source in PRESETS:
-        return PRESETS[source]
-    if not Path(source).is_file():
+    if source not in PRESETS and not Path(source).is_file():
         raise PointPillarsError(f"{source} is neither a file nor a recipe: {', '.join(PRESETS)}")
-    changes: Any = read_yaml(Path(source))
+    changes: Any = {"base": source} if source in PRESETS else read_yaml(Path(source))
     if not isinstance(changes, dict):
         raise PointPillarsError(f"{source} must hold keys and values, such as `base: lite`")
     base = str(changes.pop("base", "standard"))
     if base not in PRESETS:
         raise PointPillarsError(f"{source}: base must be one of {', '.join(PRESETS)}")
     values = PRESETS[base].model_dump()
+    if tuning:
+        if "architecture" in changes:
+            raise PointPillarsError(f"{source}: --init sets the architecture; leave that key out")
+        values["optimisation"]["rate"] = _TUNING_RATE
     for key, change in changes.items():
         merges = isinstance(getattr(PRESETS[base], str(key), None), Section)
-        values[key] = values[key] | change if merges and isinstance(change, dict) else change
+        if merges and isinstance(change, dict | None):
+            change = values[key] | (change or {})
+        values[key] = change
     return validate(Recipe, values, source)

@@ -9,13 +9,14 @@ from numba import njit
 from pointpillars_trt.records import Array
 
 # The columns after x, y, z and reflectance: whether the point's beam is an odd one, its bearing
-# from the sensor, and the z of the ground beneath it.
+# from the sensor, and the z of the ground beneath it. A model's further point features follow.
 ODD_BEAM, AZIMUTH, GROUND, COLUMNS = 4, 5, 6, 7
 
 # A box is a row of centre, size and yaw, then its class and whether it counts (1) or is only a
 # lookalike of that class (0). Things of no class, which are background, have the class -1.
 CLASS, COUNTS, BOX_COLUMNS = 7, 8, 9
 
+_BEAM_GAP = 0.007  # of a 64-beam sensor (rad)
 _GROUND_CELL = 2.0
 _ROUGHNESS = 0.04  # the road's mean height above its lowest point in a cell
 
@@ -31,17 +32,29 @@ class Scene(NamedTuple):
         return Scene(points, boxes)
 
 
-def annotated(points: Array) -> Array:
-    """[N, 4] in the sensor's order to [N, COLUMNS], with the ground left at zero.
+def annotated(points: Array, by_beam: bool = True) -> Array:
+    """[N, 4 or more] to [N, COLUMNS or more], with the ground left at zero.
 
-    A spinning sensor's file holds beam after beam, so a new one starts where the bearing jumps.
+    In a file that holds beam after beam, a new one starts where the bearing jumps. In any other
+    order, bands of slope stand in for the beams.
     """
-    out = np.zeros((len(points), COLUMNS), np.float32)
-    out[:, :4] = points[:, :4]
+    out = np.zeros((len(points), COLUMNS + points.shape[1] - 4), np.float32)
+    out[:, :4], out[:, COLUMNS:] = points[:, :4], points[:, 4:]
     out[:, AZIMUTH] = azimuth = np.arctan2(points[:, 1], points[:, 0])
-    if len(points):
+    if not by_beam:
+        out[:, ODD_BEAM] = _slopes(points) // _BEAM_GAP % 2
+    elif len(points):
         out[1:, ODD_BEAM] = np.cumsum(np.abs(np.diff(azimuth)) > 0.4 * np.ptp(azimuth)) % 2
     return out
+
+
+def is_by_beam(points: Array) -> bool:
+    """Whether a whole scan is stored beam after beam, so that neighbours have the same slope."""
+    return len(points) > 1 and bool(np.median(np.abs(np.diff(_slopes(points)))) < _BEAM_GAP / 4)
+
+
+def _slopes(points: Array) -> Array:
+    return np.arctan2(points[:, 2], np.hypot(points[:, 0], points[:, 1]))
 
 
 def ground_under(points: Array) -> Array:

@@ -8,7 +8,7 @@ from torch import Tensor
 from pointpillars_trt.training.batches import Batches
 from pointpillars_trt.training.learner import Learner
 from pointpillars_trt.training.loss import Loss
-from pointpillars_trt.training.recipe import Recipe
+from pointpillars_trt.training.plan import Plan
 
 _MAX_GRADIENT = 5.0
 
@@ -17,18 +17,18 @@ class Stepper:
     """On a GPU the forward and backward passes are recorded once, and replayed as a CUDA graph."""
 
     def __init__(
-        self, learner: Learner, batches: Batches, recipe: Recipe, device: torch.device
+        self, learner: Learner, batches: Batches, plan: Plan, device: torch.device
     ) -> None:
-        self._learner, self._loss = learner, Loss(recipe.to_config()).to(device)
+        self._learner, self._loss = learner, Loss(plan.config).to(device)
         self._buffer = batches[0].to(device)
         self._batch = batches.unpack(self._buffer)
         self._parameters = list(learner.parameters())
-        settings = recipe.optimisation
+        settings = plan.optimisation
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self._parameters if p.ndim > 1]},
             {"params": [p for p in self._parameters if p.ndim == 1], "weight_decay": 0.0},
         ]
-        self._optimiser = torch.optim.AdamW(
+        self.optimiser = torch.optim.AdamW(
             groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay
         )
         self._graph: torch.cuda.CUDAGraph | None = None
@@ -43,13 +43,13 @@ class Stepper:
         else:
             self._graph.replay()
         torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT)
-        for group in self._optimiser.param_groups:
+        for group in self.optimiser.param_groups:
             group["lr"] = rate
-        self._optimiser.step()
+        self.optimiser.step()
         return self._losses
 
     def _differentiate(self) -> None:
-        self._optimiser.zero_grad(set_to_none=True)
+        self.optimiser.zero_grad(set_to_none=True)
         losses = self._loss(self._learner(self._batch), self._batch)
         losses.sum().backward()
         self._losses = losses.detach()

@@ -1,0 +1,71 @@
+"""The classes to learn, and an anchor for each from its labels."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.io.kitti import KittiFolder
+from pointpillars_trt.io.labels import class_key
+from pointpillars_trt.model.config import AnchorShape, ModelConfig
+from pointpillars_trt.model.presets import KITTI_SHAPES
+from pointpillars_trt.records import Array
+from pointpillars_trt.sensor.mount import Mount, trained_height
+from pointpillars_trt.sensor.settings import METRES, Sensor
+
+# Every anchor stands on the road, 1.7 m below the sensor.
+KITTI_CLASSES = {
+    name: AnchorShape(size=shape.size, z=round(shape.size[2] / 2 - 1.7, 2))
+    for name, shape in KITTI_SHAPES.items()
+}
+
+
+def choose_anchors(
+    wanted: dict[str, AnchorShape | None] | None,
+    folders: Sequence[KittiFolder],
+    sensor: Sensor,
+    base: ModelConfig,
+) -> dict[str, AnchorShape]:
+    """With none wanted: KITTI's three for KITTI's kind of labels, or else all that are labelled.
+
+    base: the model whose frame a sensor's height refers to.
+    """
+    if wanted is None and folders[0].has_camera:
+        return KITTI_CLASSES
+    frames = [folder.objects(frame) for folder in folders for frame in folder.frames]
+    names = [name for frame in frames for name in frame.names]
+    if not names:
+        raise PointPillarsError(f"the label files of {folders[0].root} hold no objects")
+    boxes = placed_boxes(np.concatenate([frame.boxes for frame in frames]), sensor, base)
+    keys = np.array([class_key(name) for name in names])
+    labelled = sorted(names[first] for first in np.unique(keys, return_index=True)[1])
+    anchors = {}
+    for name, shape in (wanted or dict.fromkeys(labelled)).items():
+        own = boxes[keys == class_key(name)]
+        if not len(own):
+            fault = f"there is no label of {name}; the labels have: {', '.join(labelled)}"
+            if shape is None:
+                raise PointPillarsError(fault)
+            warnings.warn(fault, stacklevel=2)
+        anchors[name] = shape or _median(own, sensor, base)
+    return anchors
+
+
+def _median(boxes: Array, sensor: Sensor, base: ModelConfig) -> AnchorShape:
+    z, length, width, height = np.median(boxes[:, 2:6], axis=0).tolist()
+    if sensor.height is not None:
+        # Inference sets the ground under the lowest anchor, so the labels must not move it.
+        z = height / 2 - trained_height(base)
+    length, width, height = (max(round(side, 2), 0.01) for side in (length, width, height))
+    return AnchorShape(size=(length, width, height), z=round(z, 2))
+
+
+def placed_boxes(boxes: Array, sensor: Sensor, config: ModelConfig) -> Array:
+    """[M, 7] boxes from the sensor's frame to the model's: the inverse of `Mount.restore`."""
+    mount = Mount(sensor, config)
+    if not mount.moves:
+        return boxes
+    heading = np.c_[np.cos(boxes[:, 6]), np.sin(boxes[:, 6])] @ mount.rotation[:2, :2].T
+    sizes = boxes[:, 3:6] * METRES[sensor.units or "m"]
+    return np.c_[mount.apply(boxes[:, :3]), sizes, np.arctan2(heading[:, 1], heading[:, 0])]

@@ -1,0 +1,139 @@
+"""A recipe with nothing left open."""
+
+import zlib
+from collections.abc import Sequence
+
+from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.files import Section, validate
+from pointpillars_trt.io.kitti import KittiFolder
+from pointpillars_trt.io.labels import class_key
+from pointpillars_trt.model.config import GridConfig, HeadConfig, ModelConfig
+from pointpillars_trt.model.presets import KITTI_GRID, centred_anchors
+from pointpillars_trt.sensor.settings import Sensor
+from pointpillars_trt.training.anchors import KITTI_CLASSES, choose_anchors
+from pointpillars_trt.training.recipe import (
+    Architecture,
+    Augmentation,
+    GridChanges,
+    Optimisation,
+    Recipe,
+)
+from pointpillars_trt.training.start import Start
+
+KITTI_LICENCE = "CC BY-NC-SA 3.0 (trained on KITTI: non-commercial use only)"
+# Many datasets borrow KITTI's layout. Its own frames are known by their focal length (px).
+_KITTI_FOCAL_LENGTHS = (707.0493, 707.0912, 718.3351, 718.856, 721.5377)
+
+
+class Plan(Section):
+    """All that decides what a run learns. A checkpoint resumes only under the same one."""
+
+    config: ModelConfig
+    architecture: Architecture | None  # None where a trained model is the start
+    init: int | None  # a checksum of that model
+    stride: int  # of the coarsest map
+    lookalikes: dict[str, str]
+    augmentation: Augmentation
+    optimisation: Optimisation
+    sensor: Sensor
+    frames: int  # a checksum of their names
+    seed: int
+
+    @property
+    def window(self) -> tuple[int, int]:
+        """Rows and columns of a sample."""
+        rows, columns = self.config.grid.shape
+        return min(rows, self.optimisation.window), min(columns, self.optimisation.window)
+
+
+def make_plan(
+    recipe: Recipe,
+    folders: Sequence[KittiFolder],
+    start: Start | None = None,
+    sensor: Sensor | None = None,
+    seed: int = 0,
+) -> Plan:
+    """folders: the scans to train on, then any that objects are cut from. Only labels are read."""
+    shape, sensor = recipe.architecture, sensor or Sensor()
+    base = start.config if start else _kitti_config(shape.head_stride)
+    stride = start.stride if start else max(2 ** len(shape.widths), shape.head_stride)
+    if recipe.optimisation.window % stride:
+        raise PointPillarsError(f"the recipe's window must be a multiple of the stride {stride}")
+    base = _on_grid(base, _grid(base.grid, recipe.grid, stride))
+    anchors = choose_anchors(recipe.classes, folders, sensor, base)
+    changes = {
+        "licence": _licence(recipe, folders, start),
+        "classes": tuple(anchors),
+        "anchors": base.anchors.model_copy(update={"shapes": tuple(anchors.values())}),
+    }
+    return Plan(
+        config=base.model_copy(update=changes),
+        architecture=None if start else shape,
+        init=start.checksum if start else None,
+        stride=stride,
+        lookalikes=recipe.lookalikes,
+        augmentation=recipe.augmentation,
+        optimisation=recipe.optimisation,
+        sensor=sensor,
+        frames=zlib.crc32(ascii([folder.frames for folder in folders]).encode()),
+        seed=seed,
+    )
+
+
+def describe(plan: Plan, start: Start | None) -> str:
+    """What was settled for the user."""
+    config, (rows, columns) = plan.config, plan.config.grid.shape
+    known = set(map(class_key, start.config.classes)) if start else set()
+    lines = [f"range {list(config.grid.range)}, in {columns} x {rows} pillars"]
+    for name, shape in zip(config.classes, config.anchors.shapes, strict=True):
+        size = " x ".join(f"{side:g}" for side in shape.size)
+        origin = "fine-tuned" if class_key(name) in known else "new"
+        lines.append(f"{name} ({origin}): anchor {size} m at z = {shape.z:g}")
+    return "\n".join([*lines, f"licence: {config.licence}"])
+
+
+def _kitti_config(stride: int) -> ModelConfig:
+    return ModelConfig(
+        format_version=1,
+        classes=tuple(KITTI_CLASSES),
+        grid=KITTI_GRID,
+        anchors=centred_anchors(KITTI_GRID, stride, tuple(KITTI_CLASSES.values())),
+        head=HeadConfig(stride=stride),
+    )
+
+
+def _grid(base: GridConfig, changes: GridChanges, stride: int) -> GridConfig:
+    values = base.model_dump() | changes.model_dump(exclude_none=True)
+    bounds, size = values["range"], changes.pillar_size or base.pillar_size[:2]
+    if len(size) < 3:
+        values["pillar_size"] = size[0], size[-1], round(abs(bounds[5] - bounds[2]), 9) or 1
+    try:  # before the other checks, whose nearest valid range would not allow for the stride
+        if bounds[0] < bounds[3] and bounds[1] < bounds[4]:
+            GridConfig.model_construct(**values).require_multiple(stride)
+    except ValueError as error:
+        raise PointPillarsError(f"the recipe's grid: {error}") from None
+    return validate(GridConfig, values, "the recipe's grid")
+
+
+def _on_grid(config: ModelConfig, grid: GridConfig) -> ModelConfig:
+    """A family's own way of placing anchors and pillar centres holds on its own cells only."""
+    if (grid.range, grid.pillar_size) == (config.grid.range, config.grid.pillar_size):
+        return config.model_copy(update={"grid": grid})
+    centred = centred_anchors(grid, config.head.stride, config.anchors.shapes)
+    anchors = config.anchors.model_copy(update={"origin": centred.origin, "step": centred.step})
+    encoder = config.encoder.model_copy(update={"first_centre": None})
+    return config.model_copy(update={"grid": grid, "anchors": anchors, "encoder": encoder})
+
+
+def _licence(recipe: Recipe, folders: Sequence[KittiFolder], start: Start | None) -> str:
+    """The terms of the data, and those of the weights that the run starts from."""
+    own = recipe.licence or (KITTI_LICENCE if any(map(_is_kitti, folders)) else "unknown")
+    if start is None or start.config.licence == own:
+        return own
+    inherited = f"fine-tuned from weights under: {start.config.licence}"
+    return inherited if own == "unknown" else f"{own}; {inherited}"
+
+
+def _is_kitti(folder: KittiFolder) -> bool:
+    camera = folder.calibration(folder.frames[0])
+    return camera is not None and round(-camera.projection[0, 1], 4) in _KITTI_FOCAL_LENGTHS
