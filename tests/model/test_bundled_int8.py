@@ -9,7 +9,7 @@ from pointpillars_trt.io.scans import SAMPLE
 from pointpillars_trt.measure.evaluate import evaluate
 
 
-@pytest.mark.parametrize("model", ["lite"])
+@pytest.mark.parametrize("model", ["standard", "lite"])
 def test_int8_finds_the_sure_boxes_of_the_sample(model):
     points = read_points(SAMPLE)
     exact, rounded = (Detector(model, "onnxruntime", p)(points) for p in ("fp32", "int8"))
