@@ -7,6 +7,7 @@ from itertools import islice
 from time import perf_counter
 from typing import Literal
 
+from pointpillars_trt.engines.remote import check_url
 from pointpillars_trt.errors import BackendUnavailable, PointPillarsError
 from pointpillars_trt.files import Section
 from pointpillars_trt.io.kitti import KittiFolder
@@ -74,6 +75,8 @@ def choose_rows(backends: Sequence[str], precisions: Sequence[str]) -> list[Choi
             offered = [known for known in PRECISIONS if known in BACKENDS[name].precisions]
             rows += [(name, precision) for precision in precisions or offered]
         elif name == "auto" or "://" in name:
+            if name != "auto":
+                check_url(name)  # before a report can show it
             rows += [(name, precision) for precision in precisions] or [(name, None)]
         else:
             raise PointPillarsError(f"unknown backend {name!r}; choose auto, {', '.join(BACKENDS)}")

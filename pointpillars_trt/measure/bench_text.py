@@ -15,6 +15,8 @@ TITLES = {
     "scatter": "pillar scatter",
     "rpn": "rpn.onnx",
     "postprocess": "post-process",
+    "queue": "queue",
+    "network": "network",
     "total": "all",
 }
 
@@ -34,7 +36,7 @@ def bench_csv(report: BenchReport) -> str:
         record = {
             "backend": row.backend,
             "precision": row.precision,
-            **{TITLES[key]: ms for key, ms in row.timings_ms.items()},
+            **{TITLES[key]: row.timings_ms.get(key) for key in _timed(report)},
             "p99": row.p99_ms,
             "frames/s": row.fps,
             "speed-up": row.speedup,
@@ -91,16 +93,20 @@ def _timings(report: BenchReport) -> str:
     rows = (
         [
             label(row),
-            *(figure(row.timings_ms[key]) for key in TITLES),
+            *(figure(row.timings_ms.get(key)) for key in _timed(report)),
             *map(figure, (row.p99_ms, row.fps)),
             f"{figure(row.speedup)}x",
             verdict(row),
         ]
         for row in report.rows
     )
-    return markdown_table(
-        ["backend", *TITLES.values(), "p99", "frames/s", "speed-up", "drift"], rows
-    )
+    titles = (TITLES[key] for key in _timed(report))
+    return markdown_table(["backend", *titles, "p99", "frames/s", "speed-up", "drift"], rows)
+
+
+def _timed(report: BenchReport) -> list[str]:
+    """The queue and the network have columns only beside a server's row."""
+    return [key for key in TITLES if any(key in row.timings_ms for row in report.rows)]
 
 
 def _accuracy(report: BenchReport) -> Iterator[str]:

@@ -4,7 +4,6 @@ The file is a NumPy .npz archive: a JSON header, and for each scan its points an
 snapshot. It holds no pickles.
 """
 
-import hashlib
 import json
 import zipfile
 import zlib
@@ -25,6 +24,7 @@ from pointpillars_trt.measure.tolerances import Side
 from pointpillars_trt.measure.workload import within
 from pointpillars_trt.model.config import Fraction
 from pointpillars_trt.model.folder import Model
+from pointpillars_trt.model.identity import identity
 from pointpillars_trt.pipeline.base import Pipeline
 from pointpillars_trt.records import Array
 
@@ -56,13 +56,6 @@ def record_reference(pipeline: Pipeline, scans: Iterable[Scan], seconds: float) 
         for scan in within(seconds, remaining)
     ]
     return Reference(Side.of(pipeline), pipeline.score, snapshots, next(remaining, None) is None)
-
-
-def identity(model: Model) -> str:
-    """A hash of all that decides a model's boxes, wherever its folder is."""
-    config = model.config.model_dump_json(exclude={"licence"}, exclude_defaults=True)
-    parts = (model.pfe.SerializeToString(), model.rpn.SerializeToString(), config.encode())
-    return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
 def save_reference(reference: Reference, model: Model, path: Path) -> None:

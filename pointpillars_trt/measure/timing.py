@@ -12,7 +12,7 @@ from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import Section
 from pointpillars_trt.measure.workload import within
 from pointpillars_trt.pipeline.base import Pipeline
-from pointpillars_trt.records import STAGES, Array
+from pointpillars_trt.records import Array
 
 T = TypeVar("T")
 
@@ -26,6 +26,7 @@ class Timing(Section):
     """Times are medians over `frames` frames.
 
     timings_ms: the stages of the timed path, and the "total" of the untimed one, by the host clock.
+        A server adds "queue" and "network".
     timed_wall_ms: the host clock around the timed path, which the stages should add up to.
     """
 
@@ -39,7 +40,7 @@ class Timing(Section):
 
     @property
     def stage_sum_ms(self) -> float:
-        return sum(self.timings_ms[stage] for stage in STAGES)
+        return sum(ms for stage, ms in self.timings_ms.items() if stage != "total")
 
 
 class BatchTiming(Section):
@@ -69,15 +70,15 @@ def time_frames(pipeline: Pipeline, scans: Sequence[Array], seconds: float) -> T
         timings = pipeline.detect([points], timed=True)[0].timings_ms or {}
         walls.append(1e3 * (perf_counter() - middle))
         plain.append(1e3 * (middle - start))
-        stages.append([timings[stage] for stage in STAGES])
+        stages.append(timings)
 
     start = perf_counter()
     streamed = sum(1 for _ in pipeline.stream(_rotate(scans, seconds / 4)))
     stream_fps = streamed / (perf_counter() - start)
-    medians = [*np.median(stages, axis=0), np.median(plain)]
+    medians = {name: np.median([frame[name] for frame in stages]) for name in stages[0]}
     return Timing(
         frames=len(plain),
-        timings_ms=dict(zip((*STAGES, "total"), medians, strict=True)),
+        timings_ms={**medians, "total": np.median(plain)},
         timed_wall_ms=np.median(walls),
         p99_ms=np.percentile(plain, 99),
         fps=1e3 / np.mean(plain),

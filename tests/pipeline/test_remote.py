@@ -1,3 +1,4 @@
+import csv
 import json
 import socket
 from dataclasses import replace
@@ -41,6 +42,15 @@ def test_infer_shows_the_network_apart(url, cli, tiny_folder, tmp_path):
     assert record["backend"] == url and list(timings) == [*STAGES, "queue", "network", "total"]
     assert timings.pop("total") == pytest.approx(sum(timings.values()), abs=0.01)
     assert min(timings.values()) > 0
+
+
+def test_bench_shows_the_network_apart(url, cli, tiny_folder, tmp_path):
+    options = ("--model", tiny_folder, "--seconds", 0, "--precision", "fp32")
+    table = tmp_path / "bench.csv"
+    outcome = cli("bench", *options, "--backend", f"onnxruntime,{url}", "--out", table)
+    here, there = csv.DictReader(table.read_text().splitlines())
+    assert here["network"] == "" and float(there["network"]) > 0
+    assert (there["backend"], there["drift"]) == (url, "pass") and "network" in outcome.out
 
 
 def test_the_servers_warnings_are_given_here(url, tiny_folder):
