@@ -2,13 +2,14 @@
 
 from contextlib import ExitStack, closing
 from enum import Enum
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from pointpillars_trt.cli import common, outputs
+from pointpillars_trt.cli import common, fleet, outputs
 from pointpillars_trt.cli.sequence import detect_each
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import read_settings, validate
@@ -18,6 +19,8 @@ from pointpillars_trt.pipeline.backends import open_pipeline
 from pointpillars_trt.pipeline.base import Options
 from pointpillars_trt.sensor.rig import Rig
 from pointpillars_trt.sensor.settings import Sensor
+from pointpillars_trt.serve.ray_job import run_job
+from pointpillars_trt.serve.ray_worker import Job
 from pointpillars_trt.viz import pictures, viewer
 
 
@@ -69,10 +72,18 @@ def command(
     dump: Annotated[Path | None, Option(metavar="DIR", help="Save each stage's tensors.")] = None,
     dump_format: DumpFormat = DumpFormat.npy,
     dump_trim: Annotated[bool, Option("--dump-trim", help="Leave padding out of dumps.")] = False,
+    ray: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, auto or local."),
+    ] = None,
 ) -> None:
     """Print the boxes in each scan, and the time of each stage."""
     if as_json and as_csv:
         raise PointPillarsError("choose one of --json and --csv")
+    if ray is not None and (plot or view or dump):
+        raise PointPillarsError(
+            "with --ray the points stay on the workers: no --plot, --view or --dump"
+        )
     paths = [*(scans or []), *(bins or [])]
     # An option cannot have an optional value, so the file after --view arrives among the scans.
     recording = next((path for path in paths if view and path.suffix.lower() == ".rrd"), None)
@@ -94,13 +105,13 @@ def command(
 
     if files == [SAMPLE]:
         common.err.print("No scan was given. This is the sample, a synthetic street.")
-    frames = iter_scans(
-        files,
-        columns=needed if columns is None and needed > 4 else columns,
-        fields=fields.split(",") if fields else None,
-        topic=topic,
-        on_error=skip,
-    )
+    reading: dict[str, Any] = {
+        "columns": needed if columns is None and needed > 4 else columns,
+        "fields": fields.split(",") if fields else None,
+        "topic": topic,
+    }
+    frames = iter_scans(files, **reading, on_error=skip)
+    printer = partial(outputs.printed, as_json=as_json, as_csv=as_csv)
     with ExitStack() as stack:
         sinks = [outputs.label_files(labels, calib)] if labels else []
         if plot:
@@ -108,15 +119,16 @@ def command(
             sinks.append(outputs.pictured(stack.enter_context(pictures.plot(plot, classes, unit))))
         if view:
             sinks.append(outputs.pictured(stack.enter_context(viewer.view(recording, classes))))
-        # Bad input is reported before the wait for an engine.
-        if first := next(frames, None):
+        if ray is not None:
+            job = Job.of(model, loaded, backend, precision, options, settings, surround, reading)
+            results = run_job(job, files, ray, paths, skip)
+            fleet.deliver(results, sinks, printer)  # type: ignore[arg-type]
+        elif first := next(frames, None):  # bad input is reported before the wait for an engine
             pipeline = open_pipeline(loaded, backend, precision, options)
             rig = Rig(pipeline, settings, surround, timed=True, check=False)
             if dump:
                 sinks.append(outputs.dumps(rig, dump, dump_format.value, dump_trim))
-            sinks.append(
-                outputs.printed(pipeline, as_json, as_csv)
-            )  # last: a printed frame is done
+            sinks.append(printer(pipeline))  # last: a printed frame is done
             for scan, found in stack.enter_context(closing(detect_each(rig, first, frames))):
                 for sink in sinks:
                     sink(scan, found)

@@ -1,1 +1,1 @@
-"""The detector over HTTP."""
+"""Beyond one process: the detector over HTTP, and on a Ray cluster."""

@@ -1,0 +1,61 @@
+"""`infer --ray`: the frames of a Ray job, sent where `infer` sends its own."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, redirect_stdout
+from typing import Any, TextIO
+
+from pointpillars_trt.cli.outputs import Output
+from pointpillars_trt.cli.sequence import _progress
+from pointpillars_trt.errors import PointPillarsError, ScanWarning
+from pointpillars_trt.measure.tolerances import Side
+from pointpillars_trt.serve.ray_worker import Frame
+
+
+class _Stdout(threading.local):
+    """Ray prints news of dead workers to stdout, from threads of its own. This sends all that is
+    not a result to stderr."""
+
+    def __init__(self, results: TextIO) -> None:
+        self._results, self._stream = results, sys.stderr
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    @contextmanager
+    def for_results(self) -> Iterator[None]:
+        self._stream = self._results
+        try:
+            yield
+        finally:
+            self._stream = sys.stderr
+
+
+def deliver(
+    frames: Generator[Frame, None, None], sinks: Sequence[Output], printer: Callable[[Side], Output]
+) -> None:
+    """A kind of warning is given once, and names its first frame."""
+    said: set[str] = set()
+    with (
+        _progress(hidden=False) as bar,
+        redirect_stdout(_Stdout(sys.stdout)) as out,
+        closing(frames),
+    ):
+        task = bar.add_task("", total=1)
+        for index, frame in enumerate(frames):
+            for kind in [kind for kind in frame.warnings if kind not in said]:
+                message = f"{frame.scan.frame}: {frame.warnings[kind]}"
+                warnings.warn(message, ScanWarning, stacklevel=1)
+                said.add(kind)
+            with out.for_results():
+                if index == 0:
+                    side, sinks = frame.side, [*sinks, printer(frame.side)]
+                if str(frame.side) != str(side):
+                    raise PointPillarsError(
+                        f"workers chose {side} and {frame.side}; give --backend"
+                    )
+                for sink in sinks:
+                    sink(frame.scan, frame.found)
+            bar.update(task, completed=frame.scan.progress, description=f"{index + 1:,} frames")
