@@ -4,5 +4,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 python3 -m venv .venv
 .venv/bin/pip install --quiet torch==2.13.0
-.venv/bin/pip install --quiet --editable ".[train,formats,viz,serve,ray,test,dev]"
+extras=train,formats,viz,serve,ray,test,dev
+if [ "$(uname -sm)" = "Linux x86_64" ]; then
+  extras+=,tensorrt-rtx  # it builds engines, and Numba simulates the kernels, without a GPU
+fi
+.venv/bin/pip install --quiet --editable ".[$extras]"
 exec .venv/bin/python -m pytest "$@"

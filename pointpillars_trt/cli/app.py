@@ -1,17 +1,30 @@
 """The entry point: the verbs, and how errors and warnings reach the user."""
 
-import importlib
 import io
-import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
 
 import typer
 
-from pointpillars_trt import cli
+from pointpillars_trt.cli import (
+    bench,
+    build,
+    calibrate,
+    doctor,
+    drift,
+    eval,
+    export,
+    import_,
+    infer,
+    inspect,
+    serve,
+    train,
+)
 from pointpillars_trt.cli.common import err
 from pointpillars_trt.errors import PointPillarsError
+
+VERBS = infer, bench, drift, build, inspect, doctor, import_, export, calibrate, train, eval, serve
 
 app = typer.Typer(
     help="LiDAR scans to 3D boxes with PointPillars, on TensorRT and ONNX Runtime.",
@@ -20,12 +33,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.callback()(lambda: None)
-for _found in pkgutil.iter_modules(cli.__path__):
-    if _found.name != "app":
-        _module = importlib.import_module(f"{cli.__name__}.{_found.name}")
-        if hasattr(_module, "command"):
-            app.command(_found.name.rstrip("_"))(_module.command)
+for verb in VERBS:
+    app.command(verb.__name__.rpartition(".")[2].rstrip("_"))(verb.command)
 
 
 def main(args: Sequence[str] | None = None) -> None:

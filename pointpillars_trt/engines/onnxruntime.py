@@ -5,6 +5,9 @@ import os
 from collections.abc import Mapping
 
 import onnx
+
+# ONNX Runtime 1.32 reports usage over the network from the moment that it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
 from pointpillars_trt.engines.base import Engine

@@ -27,6 +27,10 @@ _BLOCK = 420  # values: a whole number of points of every width
 # How much more of the variance another width must explain than the usual one. KITTI scans give
 # their own width about 0.6 or more, and a wrong one 0.25 at most.
 _CLEARLY = 0.1
+# A block's values times this give each width's column means, scaled so that their squares add up to
+# the variance between that width's columns.
+_MEANS = np.hstack([np.tile(np.eye(w), (_BLOCK // w, 1)) * w**0.5 / _BLOCK for w in _WIDTHS])
+_MEANS, _STARTS = _MEANS.astype(np.float32), np.cumsum((0, *_WIDTHS[:-1]))
 
 
 def read_raw(content: bytes, layout: Layout, usual: int = 4) -> Array:
@@ -67,7 +71,8 @@ def _refuse_other_types(values: Array, width: int | None) -> None:
     ends = head.view("<u4") << 3
     widened = not ends[::2].any() and ends[1::2].any()
     # Beyond x, y and z, stated columns may hold anything, such as packed colours.
-    if not widened and _plausible(head[np.arange(len(head)) % (width or 3) < 3]):
+    xyz = head[: len(head) // width * width].reshape(-1, width)[:, :3] if width else head
+    if not widened and _plausible(xyz):
         return
     if _plausible(head[: len(head) // 2 * 2].view("<f8")):
         raise PointPillarsError("it holds float64, not float32; save it as float32, or as .npy")
@@ -81,7 +86,7 @@ def _plausible(values: Array) -> bool:
     """Bits of another type read as numbers of any magnitude, mostly absurd."""
     size = np.abs(values[np.isfinite(values)])
     absurd = (size > 1e10) | ((size > 0) & (size < 1e-20))
-    return bool(absurd.sum() <= 0.05 * len(size))
+    return bool(np.count_nonzero(absurd) <= 0.05 * len(size))
 
 
 def _evident_width(values: Array, usual: int) -> int:
@@ -91,10 +96,12 @@ def _evident_width(values: Array, usual: int) -> int:
         return usual
     sample = blocks[:: len(blocks) // 16 + 1]
     sizes = np.log1p(np.abs(np.where(np.isfinite(sample), sample, 0)))
-    profile, variance = sizes.mean(axis=0), sizes.var() or 1
+    sizes -= sizes.sum() / sizes.size
+    between = np.add.reduceat((sizes.sum(axis=0) @ _MEANS / len(sizes)) ** 2, _STARTS)
+    shares = (between / (np.vdot(sizes, sizes) / sizes.size or 1)).tolist()
 
     def merit(width: int) -> float:
-        explained = profile.reshape(-1, width).mean(axis=0).var() / variance
+        explained = shares[_WIDTHS.index(width)]
         return explained + _CLEARLY * (width == usual) - 0.01 * width  # six explains what three do
 
     return max(_WIDTHS, key=merit)

@@ -42,6 +42,7 @@ class CudaPipeline(Pipeline):
             self._pfe, self._batches = TensorRTEngine(pfe, gpu), tuple(rpn)
             self._rpn = {batch: TensorRTEngine(plan, gpu) for batch, plan in rpn.items()}
         self.library, self.device, self.make_engine = self._pfe.library, gpu.name, self._engine
+        self.pfe_engine, self.rpn_engine = self._pfe, self._rpn[1]
         self._lanes: list[Lane] = []
         self._idle: dict[int, list[Lane]] = defaultdict(list)
         with self._lane() as lane:  # a GPU that cannot run the engines fails here
