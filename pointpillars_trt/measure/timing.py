@@ -55,8 +55,8 @@ class BatchTiming(Section):
 def time_frames(pipeline: Pipeline, scans: Sequence[Array], seconds: float) -> Timing:
     start, by_size = perf_counter(), sorted(scans, key=len)
     frame_s = _warm_cost(pipeline, by_size[-1:])
-    for points in _spread(by_size, seconds / 4 / (4 * frame_s)):  # each takes four frames
-        list(pipeline.stream([points, points]))  # two in flight, each with its own buffers
+    for points in _spread(by_size, seconds / 4 / (5 * frame_s)):  # each takes five frames
+        list(pipeline.stream([points] * 3))  # three in flight, each with its own buffers
         pipeline.detect([points])
         pipeline.detect([points], timed=True)
     warmup_s = perf_counter() - start

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -55,13 +56,14 @@ class CudaPipeline(Pipeline):
     def detect(self, scans: Sequence[Any], timed: bool = False) -> list[Detections]:
         with self._turn:
             alone = len(scans) == 1
-            express = alone and not timed and self._express.lane in self._idle[1]
-            if express and (found := self._express(scans[0])) is not None:
+            express = alone and self._express.lane in self._idle[1]
+            if express and (found := self._express(scans[0], timed)) is not None:
                 return [found]
+            started = perf_counter()
             with self._gpu:
                 sources = [locate(scan, self._columns, self._gpu) for scan in scans]
                 if alone:  # there is nothing to overlap
-                    return self._finish(self._start(sources, timed))
+                    return self._finish(self._start(sources, timed, perf_counter() - started))
                 return list(self._overlapped(self._chunks(sources), timed))
 
     def stream(self, scans: Iterable[Any], timed: bool = False) -> Iterator[Detections]:
@@ -121,10 +123,10 @@ class CudaPipeline(Pipeline):
             self._lanes.append(Lane(self.model, self._pfe, self._rpn[batch], batch, self.score))
         return self._lanes[-1]
 
-    def _start(self, sources: list[Source], timed: bool) -> Lane:
+    def _start(self, sources: list[Source], timed: bool, located_s: float = 0.0) -> Lane:
         lane = self._take(len(sources))
         try:
-            lane.submit(sources, timed)
+            lane.submit(sources, timed, located_s)
         except BaseException:
             lane.stream.wait()
             self._idle[lane.batch].append(lane)

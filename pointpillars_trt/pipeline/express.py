@@ -4,6 +4,7 @@ Between frames the host's caches are cold, and each Python call then costs about
 This does what a lane's `submit` and `collect` do, with all that can be known in advance looked up.
 """
 
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,12 @@ class Express:
         self.lane, self._grid, self._context = lane, config.grid, gpu.context
         self._staging, self._address = bucket.staging[0], bucket.staged_at[0]
         self._capacity, self._columns = self._staging.shape
-        self._graph, self._stream = lane.graph(bucket, timed=False).handle, lane.stream.handle
+        self._graphs = {timed: lane.graph(bucket, timed).handle for timed in (False, True)}
+        self._stream = lane.stream.handle
 
-    def __call__(self, points: Any) -> Detections | None:
+    def __call__(self, points: Any, timed: bool) -> Detections | None:
         """None if the scan is not of the kind that it takes."""
+        started = perf_counter()
         if type(points) is not np.ndarray or points.dtype is not _FLOAT or points.ndim != 2:
             return None
         length, columns = points.shape
@@ -46,13 +49,18 @@ class Express:
         SOURCE.pack_into(self.lane.source_table, 0, self._address, length, 4 * columns, 4)
         cuCtxPushCurrent(self._context)
         try:
-            check(cuGraphLaunch(self._graph, self._stream))
+            staged = perf_counter()
+            check(cuGraphLaunch(self._graphs[timed], self._stream))
+            check(cuStreamSynchronize(self._stream))
+            arrived = perf_counter()
+            found, occupied = self.lane.selector.read(0)
+            if timed:
+                (found,) = self.lane.with_times([found], started, staged, arrived)
+        except BaseException:
+            cuStreamSynchronize(self._stream)  # the next call overwrites what this one reads
+            raise
         finally:
-            finished = cuStreamSynchronize(self._stream)
             cuCtxPopCurrent()
-        if finished[0]:
-            check(finished)
-        found, occupied = self.lane.selector.read(0)
         if not 0 < occupied <= self._grid.max_pillars:
             warn_about_counts(length, occupied, self._grid)
         return found

@@ -1,7 +1,6 @@
 """One batch in flight on the GPU: a stream, its buffers, and the graphs captured from it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from time import perf_counter
 
@@ -143,10 +142,11 @@ class Lane:
             address = scan.address or bucket.staged_at[frame]
             SOURCE.pack_into(self.source_table, SOURCE.size * frame, address, *scan[1:4])
 
-    def submit(self, scans: Sequence[Source], timed: bool) -> None:
+    def submit(self, scans: Sequence[Source], timed: bool, located_s: float = 0.0) -> None:
+        """located_s: the time already spent on these scans."""
         bucket = self.bucket(max([scan.length for scan in scans]))
         graph = self.graph(bucket, timed)
-        started = perf_counter()
+        started = perf_counter() - located_s
         self.point_at(scans, bucket)
         self._clock = (started, perf_counter()) if timed else None
         self.stream.replay(graph)
@@ -160,17 +160,19 @@ class Lane:
             detections, occupied = self.selector.read(frame)
             warn_about_counts(scan.length, occupied, config.grid)
             found.append(detections)
-        if self._clock:
-            times = self._times(*self._clock, arrived, perf_counter())
-            found = [replace(frame, timings_ms=dict(times)) for frame in found]
-        return found
+        return self.with_times(found, *self._clock, arrived) if self._clock else found
 
-    def _times(
-        self, started: float, staged: float, arrived: float, done: float
-    ) -> dict[str, float]:
-        """For one frame. The host's copy in and copy out count towards the stages beside them."""
+    def with_times(
+        self, found: list[Detections], started: float, staged: float, arrived: float
+    ) -> list[Detections]:
+        """The host's work before the launch counts as preprocess, and after it as postprocess.
+
+        The three arguments are readings of `perf_counter`, and the times are for one frame.
+        """
+        done = perf_counter()
         times = [end.ms_since(start) for start, end in pairwise(self._events)]
         times[0] += 1e3 * (staged - started)
         times[-1] += 1e3 * (done - arrived)
         times.append(1e3 * (done - started))
-        return {name: ms / self.batch for name, ms in zip((*STAGES, "total"), times, strict=True)}
+        shares = dict(zip((*STAGES, "total"), [ms / self.batch for ms in times], strict=True))
+        return [Detections(each.boxes, each.scores, each.labels, dict(shares)) for each in found]
