@@ -117,6 +117,7 @@ class Context:
         """addresses: of the inputs, then of the outputs."""
         tensors = (*self._engine.inputs, *self._engine.outputs)
         for tensor, address in zip(tensors, addresses, strict=True):
-            self._native.set_tensor_address(tensor.name, address)
+            if not self._native.set_tensor_address(tensor.name, address):
+                raise PointPillarsError(f"TensorRT refused {tensor}: {library().take_errors()}")
         if not self._native.execute_async_v3(int(self._stream.handle)):
             raise PointPillarsError(f"TensorRT failed to run: {library().take_errors()}")

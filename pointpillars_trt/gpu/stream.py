@@ -5,7 +5,8 @@ import math
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ DeviceArray = Any
 SETUP = threading.RLock()
 
 
-def _release_with(owner: object, destroy: Callable[[Any], Any], handle: Any) -> None:
+def _release_with(owner: object, destroy: Callable[[Any], Any], handle: Any) -> weakref.finalize:
     context = check(driver.cuCtxGetCurrent())
 
     def release() -> None:  # on whichever thread the collector runs
@@ -30,7 +31,9 @@ def _release_with(owner: object, destroy: Callable[[Any], Any], handle: Any) -> 
         destroy(handle)
         driver.cuCtxPopCurrent()
 
-    weakref.finalize(owner, release).atexit = False  # at exit the driver frees it all
+    finalizer = weakref.finalize(owner, release)
+    finalizer.atexit = False  # at exit the driver frees it all
+    return finalizer
 
 
 def address_of(array: DeviceArray) -> int:
@@ -61,7 +64,8 @@ class Stream:
 
     def __init__(self) -> None:
         self.handle = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        _release_with(self, driver.cuStreamDestroy, self.handle)
+        self._open = _release_with(self, driver.cuStreamDestroy, self.handle)
+        self._memory: list[weakref.finalize] = []
         self._numba = cuda.external_stream(int(self.handle))
         self._arrival = Event(timed=False)
         self.allocated = 0
@@ -69,10 +73,23 @@ class Stream:
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
         size = max(math.prod(shape) * np.dtype(dtype).itemsize, 1)
         pointer = check(driver.cuMemAlloc(size))
-        _release_with(self, driver.cuMemFree, pointer)
+        self._memory.append(_release_with(self, driver.cuMemFree, pointer))
         self.allocated += size
         check(driver.cuMemsetD8Async(pointer, 0, size, self.handle))
         return _device_array(int(pointer), shape, dtype)
+
+    @contextmanager
+    def freeing_on_failure(self) -> Iterator[None]:
+        """If the block fails, give back the memory that it took."""
+        held, allocated = len(self._memory), self.allocated
+        try:
+            yield
+        except BaseException:
+            driver.cuStreamSynchronize(self.handle)
+            while len(self._memory) > held:
+                self._memory.pop()()
+            self.allocated = allocated
+            raise
 
     def clear(self, array: DeviceArray) -> None:
         check(driver.cuMemsetD8Async(address_of(array), 0, array.nbytes, self.handle))
@@ -86,7 +103,7 @@ class Stream:
         """Pinned host memory, as the host and as kernels see it. They need no copy between them."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         pointer = check(driver.cuMemHostAlloc(size, driver.CU_MEMHOSTALLOC_DEVICEMAP))
-        _release_with(self, driver.cuMemFreeHost, pointer)
+        self._memory.append(_release_with(self, driver.cuMemFreeHost, pointer))
         host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer))
         host[:] = 0
         on_device = int(check(driver.cuMemHostGetDevicePointer(pointer, 0)))
@@ -142,7 +159,8 @@ class Stream:
         check(driver.cuGraphLaunch(graph.handle, self.handle))
 
     def wait(self) -> None:
-        check(driver.cuStreamSynchronize(self.handle))
+        if self._open.alive:  # the collector may free a stream before it closes a generator on it
+            check(driver.cuStreamSynchronize(self.handle))
 
 
 def _device_array(address: int, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 
 from pointpillars_trt.model.draft import Draft
-from pointpillars_trt.model.graph import attribute
+from pointpillars_trt.model.graph import attribute, describe
 
 HALF, FLOAT = np.dtype(np.float16), np.dtype(np.float32)
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
@@ -16,7 +16,7 @@ def to_half(draft: Draft, half_inputs: bool, half_outputs: bool) -> None:
     What comes before it stays in FP32: an encoder subtracts coordinates there, and beyond 64 m
     FP16 has steps of 6 cm.
     """
-    half = set()
+    half, floats = set(), _float_tensors(draft)
     if half_inputs:
         draft.inputs = [tensor._replace(dtype=HALF) for tensor in draft.inputs]
         half = {tensor.name for tensor in draft.inputs}
@@ -25,8 +25,11 @@ def to_half(draft: Draft, half_inputs: bool, half_outputs: bool) -> None:
             if attribute(node, "to") == onnx.TensorProto.FLOAT16:
                 half.update(node.output)
         elif node.op_type in _WEIGHTED or half.intersection(node.input):
-            node.input[:] = [name if name in half else _halved(draft, name) for name in node.input]
-            half.update(node.output)
+            single = floats.intersection(node.input) - half
+            node.input[:] = [
+                _halved(draft, name) if name in single else name for name in node.input
+            ]
+            half.update(floats.intersection(node.output))
     for index, tensor in enumerate(draft.outputs):
         dtype = HALF if half_outputs else FLOAT
         if (tensor.name in half) != half_outputs:
@@ -36,11 +39,16 @@ def to_half(draft: Draft, half_inputs: bool, half_outputs: bool) -> None:
         draft.outputs[index] = tensor._replace(dtype=dtype)
 
 
+def _float_tensors(draft: Draft) -> set[str]:
+    """All but the shapes, axes and masks, which keep their types."""
+    graph = onnx.shape_inference.infer_shapes(draft.finish("types")).graph
+    types = {t.name: t.dtype for t in describe([*graph.input, *graph.value_info, *graph.output])}
+    types.update({name: array.dtype for name, array in draft.constants.items()})
+    return {name for name in (*types, *draft.nodes) if types.get(name, FLOAT) == FLOAT}
+
+
 def _halved(draft: Draft, name: str) -> str:
-    """An FP16 copy of a float tensor. Shapes and axes, which are integer constants, stay."""
-    if name and name not in draft.constants:
+    if name not in draft.constants:
         return draft.add("Cast", [name], f"{name}.fp16", to=onnx.TensorProto.FLOAT16)
-    if not name or draft.constants[name].dtype != FLOAT:
-        return name
     draft.constants[f"{name}.fp16"] = draft.constants[name].astype(HALF)
     return f"{name}.fp16"

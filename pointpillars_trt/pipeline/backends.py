@@ -63,7 +63,11 @@ def open_gpu(ordinal: int) -> "Device":
         )
     from pointpillars_trt.gpu.device import Device
 
-    return Device(ordinal)
+    gpu = Device(ordinal)
+    from pointpillars_trt.gpu.health import check_driver
+
+    check_driver()
+    return gpu
 
 
 def _has_tensorrt() -> bool:

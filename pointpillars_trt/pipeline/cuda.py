@@ -37,19 +37,22 @@ class CudaPipeline(Pipeline):
         self._columns = model.config.encoder.point_columns
         self._batches = BATCHES
         if options.engines is None:
-            self._pfe, self._rpn = self._engine(self.graphs.pfe), {1: self._engine(self.graphs.rpn)}
+            self._pfe, self._rpn = (
+                self.make_engine(self.graphs.pfe),
+                {1: self.make_engine(self.graphs.rpn)},
+            )
         else:
             pfe, rpn = read_plans(options.engines, model, precision)
             self._pfe, self._batches = TensorRTEngine(pfe, gpu), tuple(rpn)
             self._rpn = {batch: TensorRTEngine(plan, gpu) for batch, plan in rpn.items()}
-        self.library, self.device, self.make_engine = self._pfe.library, gpu.name, self._engine
+        self.library, self.device = self._pfe.library, gpu.name
         self.pfe_engine, self.rpn_engine = self._pfe, self._rpn[1]
         self._lanes: list[Lane] = []
         self._idle: dict[int, list[Lane]] = defaultdict(list)
         with self._lane() as lane:  # a GPU that cannot run the engines fails here
             self._express = Express(lane, gpu, model.config)
 
-    def _engine(self, graph: onnx.ModelProto) -> TensorRTEngine:
+    def make_engine(self, graph: onnx.ModelProto) -> TensorRTEngine:  # type: ignore[override]
         takes_rows = any(len(tensor.shape) == 2 for tensor in inputs_of(graph))
         return cached_engine(graph, self._gpu, POINT_ROWS if takes_rows else exactly(1))
 
@@ -96,19 +99,22 @@ class CudaPipeline(Pipeline):
                     found = self._finish(flying.popleft())
                 yield from found
 
+        batch: list[Source] | None = []
         try:
-            for batch in batches:
-                if batch:
-                    with self._turn, self._gpu:
-                        flying.append(self._start(batch, timed))
-                # Lanes that share the GPU would stretch each other's stage times.
-                lanes = FRAMES_IN_FLIGHT if len(batch) == 1 else BATCHES_IN_FLIGHT
-                yield from land(lanes - 1 if batch and not timed else 0)
-        except Exception:
-            yield from land(0)  # the scans before a bad one still get their boxes
-            raise
-        else:
-            yield from land(0)
+            while batch is not None:
+                try:
+                    if batch := next(batches, None):
+                        with self._turn, self._gpu:
+                            flying.append(self._start(batch, timed))
+                except Exception:
+                    yield from land(0)  # the scans before a bad one still get their boxes
+                    raise
+                if not batch or timed:  # lanes that share the GPU stretch each other's stages
+                    yield from land(0)
+                else:
+                    yield from land(
+                        (FRAMES_IN_FLIGHT if len(batch) == 1 else BATCHES_IN_FLIGHT) - 1
+                    )
         finally:
             for lane in flying:  # the caller stopped early
                 lane.stream.wait()
@@ -147,13 +153,16 @@ class CudaPipeline(Pipeline):
     def _lane(self) -> Iterator[Lane]:
         with self._turn, self._gpu:
             lane = self._take(1)
+            self._lanes.remove(lane)  # a stage that fails halfway leaves its buffers dirty
             yield lane
+            self._lanes.append(lane)
             self._idle[1].append(lane)
 
     def preprocess(self, points: Any) -> Pillars:
         grid = self.model.config.grid
-        with self._lane() as lane:
+        with self._gpu:
             source = locate(points, self._columns, self._gpu)
+        with self._lane() as lane:
             bucket, download = lane.bucket(source.length), lane.stream.download
             lane.point_at([source], bucket)
             bucket.preprocessor.enqueue(lane.sources)

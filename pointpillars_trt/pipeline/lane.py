@@ -12,7 +12,7 @@ from pointpillars_trt.model.folder import Model
 from pointpillars_trt.pipeline.base import warn_about_counts
 from pointpillars_trt.pipeline.sources import Source
 from pointpillars_trt.records import STAGES, Detections
-from pointpillars_trt.stages.padding_cuda import Padder
+from pointpillars_trt.stages.padding_cuda import Padder, aligned
 from pointpillars_trt.stages.postprocess_cuda import DeviceSelector
 from pointpillars_trt.stages.preprocess_cuda import SOURCE, Preprocessor
 from pointpillars_trt.stages.scatter_cuda import DeviceCanvas
@@ -46,7 +46,7 @@ class Bucket:
         # A point-wise encoder takes the whole batch as rows; a padded one takes a frame a call.
         _, rows, features = self.pillars.features.shape
         if self.padder.tensors:
-            rows, calls, inputs = config.grid.max_pillars, batch, self.padder.tensors
+            rows, calls, inputs = aligned(config.grid.max_pillars), batch, self.padder.tensors
             shapes = [[size or 1 for size in tensor.shape] for tensor in engine.inputs]
         else:
             calls, inputs, shapes = 1, [self.pillars.features], [[batch * rows, features]]
@@ -108,7 +108,7 @@ class Lane:
     def bucket(self, points: int) -> Bucket:
         capacity = capacity_for(points)
         if capacity not in self._buckets:
-            with SETUP:
+            with SETUP, self.stream.freeing_on_failure():
                 bucket = Bucket(self.stream, self._model, self._engines[0], self.batch, capacity)
                 self.point_at([Source(0, 0, 0, 0, None)] * self.batch, bucket)
                 self._enqueue(bucket)  # on empty scans, to compile and load every kernel

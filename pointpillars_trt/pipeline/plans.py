@@ -93,4 +93,8 @@ def _digest(content: bytes) -> str:
 
 
 def _model_digest(model: Model) -> str:
-    return _digest(model.pfe.SerializeToString() + model.rpn.SerializeToString())
+    """Of all that shapes the engines. Thresholds and anchors may change after a build."""
+    config = model.config
+    shapes = config.grid.shape, config.grid.max_pillars, config.grid.max_points, config.head.outputs
+    graphs = model.pfe.SerializeToString() + model.rpn.SerializeToString()
+    return _digest(graphs + repr(shapes).encode())

@@ -1,7 +1,9 @@
 """Scans that are already in device or pinned memory, from the libraries that put them there."""
 
+import gc
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -82,3 +84,23 @@ def test_pycuda_programs_work_or_are_told_what_to_import(gpu, tiny_folder, conte
     command = [sys.executable, "-c", PYCUDA_PROGRAM.format(context=context), tiny_folder]
     run = subprocess.run(command, capture_output=True, text=True)
     assert expected in run.stdout + run.stderr
+
+
+def test_a_detector_that_is_dropped_gives_its_memory_back_at_once(gpu, tiny_folder):
+    detector = Detector(tiny_folder, "tensorrt")
+    detector(SCAN)
+    stream = weakref.ref(detector._pipeline._lanes[0].stream)
+    gc.disable()
+    try:
+        del detector
+        assert stream() is None
+    finally:
+        gc.enable()
+
+
+def test_a_padded_encoder_runs_in_batches(gpu, tiny_folder, tmp_path, cli):
+    assert cli("export", "--model", tiny_folder, "--out", tmp_path / "padded").code == 0
+    scans = [random_scan(seed=seed) for seed in range(3)]
+    plain = Detector(tmp_path / "padded", "onnxruntime")
+    for found, scan in zip(Detector(tmp_path / "padded", "tensorrt")(scans), scans, strict=True):
+        np.testing.assert_allclose(found.scores[:3], plain(scan).scores[:3], atol=0.01)

@@ -194,6 +194,15 @@ def test_a_stream_keeps_its_order_from_a_reused_buffer_and_up_to_a_bad_scan(pipe
         next(results)
 
 
+def test_a_stream_stops_at_a_frame_whose_warning_is_an_error(pipeline):
+    results = pipeline.stream([A, EMPTY, A, A, A])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ScanWarning)
+        assert len(next(results)) > 0
+        with pytest.raises(ScanWarning):
+            next(results)
+
+
 def test_threads_can_share_a_pipeline(detect):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(detect, [A, B] * 4))

@@ -133,7 +133,7 @@ def test_padded_inputs_are_the_cpus(stream):
     padder = Padder(stream, config, 1)
     padder.enqueue(on_device)
     for got, want in zip(padder.tensors, encoder_inputs(pillars, config), strict=True):
-        np.testing.assert_array_equal(stream.download(got)[0], want)
+        np.testing.assert_array_equal(stream.download(got)[0, : want.size], want.ravel())
 
 
 @pytest.mark.parametrize(("dtype", "padded"), [("f2", False), ("f4", False), ("f2", True)])
