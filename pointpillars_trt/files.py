@@ -1,13 +1,13 @@
 """Whole-or-nothing writes, and settings files checked against a schema."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from pointpillars_trt.errors import PointPillarsError
 
@@ -16,6 +16,19 @@ class Section(BaseModel):
     """Validated, immutable settings. A mistyped key is an error, not a silent default."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Flags(Section):
+    """Settings that are also command-line options, so that a key may be spelled as its flag."""
+
+    _FORM: ClassVar[str]  # what to tell a user whose file is no mapping
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_may_be_spelled_as_flags(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            raise ValueError(cls._FORM)
+        return {str(key).lower().replace("-", "_"): value for key, value in values.items()}
 
 
 SectionT = TypeVar("SectionT", bound=Section)
@@ -61,6 +74,15 @@ def read_yaml(path: Path) -> Any:
 
 def read_settings(schema: type[SectionT], path: Path) -> SectionT:
     return validate(schema, read_yaml(path), path)
+
+
+def merge_settings(
+    schema: type[SectionT], path: Path | None, flags: Mapping[str, Any], source: str
+) -> SectionT:
+    """The flags that are not None take the place of the file's values. `source` names them."""
+    values = dict(read_settings(schema, path)) if path else {}
+    values |= {name: value for name, value in flags.items() if value is not None}
+    return validate(schema, values, source)
 
 
 def write_settings(settings: Section, path: Path) -> None:

@@ -1,6 +1,7 @@
 """The plain values that every layer shares."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -34,3 +35,9 @@ class Detections:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+
+def subset(found: Detections, keep: Array) -> Detections:
+    """The boxes that a boolean mask picks."""
+    labels = list(compress(found.labels, keep))
+    return Detections(found.boxes[keep], found.scores[keep], labels, found.timings_ms)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pointpillars_trt.cli import common, measuring
+from pointpillars_trt.cli import common
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import write_atomic
 from pointpillars_trt.model.folder import load_model
@@ -14,7 +14,7 @@ from pointpillars_trt.pipeline.base import Options
 
 
 def command(
-    scans: measuring.ScansArgument = None,
+    scans: common.WorkloadArgument = None,
     model: common.ModelOption = "standard",
     backend: Annotated[
         list[str] | None,
@@ -25,8 +25,8 @@ def command(
     ] = None,
     score: common.ScoreOption = None,
     engines: common.EnginesOption = None,
-    columns: measuring.ColumnsOption = None,
-    topic: measuring.TopicOption = None,
+    columns: common.ColumnsOption = None,
+    topic: common.TopicOption = None,
     batch: Annotated[
         str | None, typer.Option(metavar="SIZES", help="Also sweep batches: 1,2,4,...,256.")
     ] = None,
@@ -48,7 +48,7 @@ def command(
     from pointpillars_trt.measure.bench_text import FORMATS
     from pointpillars_trt.measure.timing import parse_batches
     from pointpillars_trt.measure.workload import check_seconds, open_scans
-    from pointpillars_trt.viz.curves import check_plot
+    from pointpillars_trt.viz.saving import check_plot
     from pointpillars_trt.viz.timing import plot_stages, plot_sweep
 
     check_seconds(seconds)
@@ -60,7 +60,7 @@ def command(
     if plot:
         check_plot(plot)
     if not scans:
-        common.err.print(measuring.SAMPLE_NOTE)
+        common.err.print(common.SAMPLE_NOTE)
 
     options, start = Options(score, engines=engines), perf_counter()
     loaded = load_model(model)

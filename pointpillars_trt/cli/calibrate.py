@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.progress import track
 
 from pointpillars_trt.cli import common
+from pointpillars_trt.cli.progress import tracked
 from pointpillars_trt.errors import PointPillarsError
 
 # Ranges hardly grow after this many scans, and a whole data set would take half an hour.
@@ -21,18 +21,14 @@ def command(
         list[Path], typer.Argument(help="Training scans: files, folders or ROS recordings.")
     ],
     model: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to calibrate.")],
-    sensor: Annotated[
-        Path | None, typer.Option(metavar="YAML", help="Sensor options, saved by `infer`.")
-    ] = None,
-    columns: Annotated[int | None, typer.Option(help="Floats a point, in a .bin file.")] = None,
-    topic: Annotated[
-        str | None, typer.Option(help="The PointCloud2 topic, if there are several.")
-    ] = None,
+    sensor: common.SensorOption = None,
+    columns: common.ColumnsOption = None,
+    topic: common.TopicOption = None,
 ) -> None:
     """Measure the ranges that `--precision int8` needs, and store them in the model folder."""
     from pointpillars_trt.convert.calibrate import calibrate
     from pointpillars_trt.files import read_settings, write_settings
-    from pointpillars_trt.io.scans import iter_scans, scan_files
+    from pointpillars_trt.io.scans import columns_to_read, iter_scans, scan_files
     from pointpillars_trt.model.folder import BUNDLED, load_model
     from pointpillars_trt.model.ranges import RANGES_FILE
     from pointpillars_trt.sensor.settings import Sensor
@@ -47,13 +43,9 @@ def command(
         raise PointPillarsError(f"cannot write {RANGES_FILE} in {model}; calibrate a copy of it")
     mount = read_settings(Sensor, sensor) if sensor else None
     spread = files[:: math.ceil(len(files) / MAX_FILES)]
-    needed = loaded.config.encoder.point_columns
-    frames = iter_scans(
-        spread, columns=needed if columns is None and needed > 4 else columns, topic=topic
-    )
-    quiet = not common.err.is_terminal
-    shown = track(frames, "Calibrating", console=common.err, transient=True, disable=quiet)
-    ranges = calibrate(loaded, (scan.points for scan in shown), mount)
+    columns = columns_to_read(loaded.config.encoder.point_columns, columns)
+    frames = tracked(iter_scans(spread, columns=columns, topic=topic), "Calibrating")
+    ranges = calibrate(loaded, (scan.points for scan in frames), mount)
     write_settings(ranges, model / RANGES_FILE)
     print(f"Wrote {model / RANGES_FILE} from {ranges.scans} scans. Check it on other scans:")
     print(

@@ -10,6 +10,8 @@ from rich.console import Console
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
 
+SAMPLE_NOTE = "No scan was given. This is the sample, a synthetic street."
+
 ModelOption = Annotated[
     str,
     typer.Option(metavar="DIR|NAME", help="A model folder, or a bundled model: standard, lite."),
@@ -26,5 +28,17 @@ ScoreOption = Annotated[
 ]
 EnginesOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="TensorRT engines written by `build`.")
+]
+ColumnsOption = Annotated[int | None, typer.Option(help="Floats a point, in a .bin file.")]
+TopicOption = Annotated[
+    str | None, typer.Option(help="The PointCloud2 topic, if there are several.")
+]
+SensorOption = Annotated[
+    Path | None, typer.Option(metavar="YAML", help="Sensor options, from `infer --save-sensor`.")
+]
+SurroundOption = Annotated[bool, typer.Option("--surround", help="Cover all 360 degrees.")]
+WorkloadArgument = Annotated[
+    list[Path] | None,
+    typer.Argument(help="Default: a synthetic sample. A labelled folder adds the change in AP."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]

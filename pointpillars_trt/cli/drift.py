@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from pointpillars_trt.cli import common, measuring
+from pointpillars_trt.cli import common
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.base import Options
 
 
 def command(
-    scans: measuring.ScansArgument = None,
+    scans: common.WorkloadArgument = None,
     reference: Annotated[
         str, typer.Option(metavar="SIDE|FILE", help="BACKEND:PRECISION, or a file from --save.")
     ] = "onnxruntime:fp32",
@@ -22,8 +22,8 @@ def command(
     model: common.ModelOption = "standard",
     score: common.ScoreOption = None,
     engines: common.EnginesOption = None,
-    columns: measuring.ColumnsOption = None,
-    topic: measuring.TopicOption = None,
+    columns: common.ColumnsOption = None,
+    topic: common.TopicOption = None,
     tolerance: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=LIMIT", help="Change a limit, as in rpn=0.02. May be repeated."),
@@ -42,9 +42,9 @@ def command(
     from pointpillars_trt.measure.drift import check_reference, compare_pipelines
     from pointpillars_trt.measure.drift_text import drift_text
     from pointpillars_trt.measure.reference import load_reference, record_reference, save_reference
-    from pointpillars_trt.measure.sides import open_rival, open_side
+    from pointpillars_trt.measure.sides import Side, open_rival, open_side
     from pointpillars_trt.measure.tables import counted
-    from pointpillars_trt.measure.tolerances import Side, parse_overrides
+    from pointpillars_trt.measure.tolerances import parse_overrides
     from pointpillars_trt.measure.workload import check_seconds, open_scans
 
     check_seconds(seconds)
@@ -67,7 +67,7 @@ def command(
         report = check_reference(saved, other, seconds, overrides)
     else:
         if not scans:
-            common.err.print(measuring.SAMPLE_NOTE)
+            common.err.print(common.SAMPLE_NOTE)
         options = Options(score, engines=engines)
         frames, labels = open_scans(scans or [], loaded, columns, topic)
         first = open_side(loaded, reference, options if save else Options(score))

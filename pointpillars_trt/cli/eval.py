@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.progress import track
 
 from pointpillars_trt.cli import common
+from pointpillars_trt.cli.progress import tracked
 from pointpillars_trt.detector import Detector
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.io.kitti import KittiFolder
@@ -29,10 +29,8 @@ def command(
     backend: common.BackendOption = "auto",
     precision: common.PrecisionOption = None,
     engines: common.EnginesOption = None,
-    sensor: Annotated[
-        Path | None, typer.Option(metavar="YAML", help="From `infer --save-sensor`.")
-    ] = None,
-    surround: Annotated[bool, typer.Option("--surround", help="Cover all 360 degrees.")] = False,
+    sensor: common.SensorOption = None,
+    surround: common.SurroundOption = False,
     score: Annotated[
         float | None,
         typer.Option(help="The lowest score to keep. Default: 0.1, or every box of --results."),
@@ -48,7 +46,8 @@ def command(
 ) -> None:
     """Measure the average precision of a model, or of result files, on labelled scans."""
     from pointpillars_trt.measure.evaluate import AP_SCORE, TALLY_SCORE, evaluate
-    from pointpillars_trt.viz.curves import check_plot, plot_curves
+    from pointpillars_trt.viz.curves import plot_curves
+    from pointpillars_trt.viz.saving import check_plot
 
     chosen = (model, backend) != ("standard", "auto") or precision or engines or sensor or surround
     if results and chosen:
@@ -93,7 +92,6 @@ def command(
 
 
 def _detect(detector: Detector, folder: KittiFolder, columns: int) -> dict[str, Detections]:
-    quiet = not common.err.is_terminal
-    frames = track(folder.frames, "Detecting", console=common.err, disable=quiet, transient=True)
+    frames = tracked(folder.frames, "Detecting")
     found = detector.stream(folder.points(frame, columns) for frame in frames)
     return dict(zip(folder.frames, found, strict=True))

@@ -2,15 +2,14 @@
 
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, redirect_stdout
 from typing import Any, TextIO
 
 from pointpillars_trt.cli.outputs import Output
-from pointpillars_trt.cli.sequence import _progress
-from pointpillars_trt.errors import PointPillarsError, ScanWarning
-from pointpillars_trt.measure.tolerances import Side
+from pointpillars_trt.cli.progress import frame_bar, warn_once
+from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.measure.sides import Side
 from pointpillars_trt.serve.ray_worker import Frame
 
 
@@ -38,17 +37,9 @@ def deliver(
 ) -> None:
     """A kind of warning is given once, and names its first frame."""
     said: set[str] = set()
-    with (
-        _progress(hidden=False) as bar,
-        redirect_stdout(_Stdout(sys.stdout)) as out,
-        closing(frames),
-    ):
-        task = bar.add_task("", total=1)
+    with frame_bar() as advance, redirect_stdout(_Stdout(sys.stdout)) as out, closing(frames):
         for index, frame in enumerate(frames):
-            for kind in [kind for kind in frame.warnings if kind not in said]:
-                message = f"{frame.scan.frame}: {frame.warnings[kind]}"
-                warnings.warn(message, ScanWarning, stacklevel=1)
-                said.add(kind)
+            warn_once(frame.scan.frame, frame.warnings, said)
             with out.for_results():
                 if index == 0:
                     side, sinks = frame.side, [*sinks, printer(frame.side)]
@@ -58,4 +49,4 @@ def deliver(
                     )
                 for sink in sinks:
                     sink(frame.scan, frame.found)
-            bar.update(task, completed=frame.scan.progress, description=f"{index + 1:,} frames")
+            advance(frame.scan.progress)

@@ -12,8 +12,9 @@ from typer import Option
 from pointpillars_trt.cli import common, fleet, outputs
 from pointpillars_trt.cli.sequence import detect_each
 from pointpillars_trt.errors import PointPillarsError
-from pointpillars_trt.files import read_settings, validate
-from pointpillars_trt.io.scans import SAMPLE, iter_scans, scan_files
+from pointpillars_trt.files import merge_settings
+from pointpillars_trt.io.scans import SAMPLE, columns_to_read, iter_scans, scan_files
+from pointpillars_trt.measure.sides import Side
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.backends import open_pipeline
 from pointpillars_trt.pipeline.base import Options
@@ -41,11 +42,9 @@ def command(
     precision: common.PrecisionOption = None,
     score: common.ScoreOption = None,
     engines: common.EnginesOption = None,
-    columns: Annotated[int | None, Option(help="Floats a point, in a .bin file.")] = None,
+    columns: common.ColumnsOption = None,
     fields: Annotated[str | None, Option(metavar="X,Y,Z,R", help="The fields to read.")] = None,
-    topic: Annotated[
-        str | None, Option(help="The PointCloud2 topic, if there are several.")
-    ] = None,
+    topic: common.TopicOption = None,
     height: Annotated[float | None, Option(help="Of the origin above the ground (m).")] = None,
     roll: Annotated[float | None, Option(help="In degrees. 180 is upside down.")] = None,
     pitch: Annotated[float | None, Option(help="In degrees. Positive looks down.")] = None,
@@ -58,9 +57,9 @@ def command(
     reflectance_max: Annotated[
         float | None, Option(help="The top of the reflectance scale. Default: guessed.")
     ] = None,
-    sensor: Annotated[Path | None, Option(metavar="YAML", help="Saved sensor options.")] = None,
+    sensor: common.SensorOption = None,
     save_sensor: Annotated[Path | None, Option(metavar="YAML", help="Save them.")] = None,
-    surround: Annotated[bool, Option("--surround", help="Cover all 360 degrees.")] = False,
+    surround: common.SurroundOption = False,
     as_json: common.JsonOption = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     labels: Annotated[Path | None, Option(metavar="DIR", help="Write KITTI label files.")] = None,
@@ -90,8 +89,9 @@ def command(
     files = scan_files(path for path in paths if path is not recording) or [SAMPLE]
     if labels or dump:
         outputs.require_distinct_names(files)
-    flags = {"height": height, "roll": roll, "pitch": pitch, "yaw": yaw, "units": units}
-    settings = _sensor(sensor, {**flags, "origin": origin, "reflectance_max": reflectance_max})
+    flags: dict[str, Any] = {"height": height, "roll": roll, "pitch": pitch, "yaw": yaw}
+    flags |= {"units": units, "origin": origin, "reflectance_max": reflectance_max}
+    settings = merge_settings(Sensor, sensor, flags, "the sensor options")
     if save_sensor:
         settings.save(save_sensor)
     loaded, options = load_model(model), Options(score, engines=engines)
@@ -104,9 +104,9 @@ def command(
         failures.append(str(error))
 
     if files == [SAMPLE]:
-        common.err.print("No scan was given. This is the sample, a synthetic street.")
+        common.err.print(common.SAMPLE_NOTE)
     reading: dict[str, Any] = {
-        "columns": needed if columns is None and needed > 4 else columns,
+        "columns": columns_to_read(needed, columns),
         "fields": fields.split(",") if fields else None,
         "topic": topic,
     }
@@ -122,13 +122,13 @@ def command(
         if ray is not None:
             job = Job.of(model, loaded, backend, precision, options, settings, surround, reading)
             results = run_job(job, files, ray, paths, skip)
-            fleet.deliver(results, sinks, printer)  # type: ignore[arg-type]
+            fleet.deliver(results, sinks, printer)
         elif first := next(frames, None):  # bad input is reported before the wait for an engine
             pipeline = open_pipeline(loaded, backend, precision, options)
             rig = Rig(pipeline, settings, surround, timed=True, check=False)
             if dump:
                 sinks.append(outputs.dumps(rig, dump, dump_format.value, dump_trim))
-            sinks.append(printer(pipeline))  # last: a printed frame is done
+            sinks.append(printer(Side.of(pipeline)))  # last: a printed frame is done
             for scan, found in stack.enter_context(closing(detect_each(rig, first, frames))):
                 for sink in sinks:
                     sink(scan, found)
@@ -136,10 +136,3 @@ def command(
         if len(files) > 1:
             common.err.print(f"error: {len(failures):,} of {len(files):,} files could not be read")
         raise typer.Exit(2)
-
-
-def _sensor(saved: Path | None, flags: dict[str, object]) -> Sensor:
-    """Flags take the place of the file's values."""
-    values = read_settings(Sensor, saved).model_dump() if saved else {}
-    values |= {name: value for name, value in flags.items() if value is not None}
-    return validate(Sensor, values, "the sensor options")

@@ -17,7 +17,7 @@ from pointpillars_trt.io.kitti import KittiFolder
 from pointpillars_trt.io.labels import result_text
 from pointpillars_trt.io.scans import Scan, frame_name
 from pointpillars_trt.measure.dump import dump_stages
-from pointpillars_trt.pipeline.base import Pipeline
+from pointpillars_trt.measure.sides import Side
 from pointpillars_trt.records import Detections
 from pointpillars_trt.sensor.rig import Rig
 from pointpillars_trt.viz.frames import Frame, Show
@@ -25,10 +25,10 @@ from pointpillars_trt.viz.frames import Frame, Show
 Output = Callable[[Scan, Detections], None]
 
 
-def printed(pipeline: Pipeline, as_json: bool, as_csv: bool) -> Output:
+def printed(side: Side, as_json: bool, as_csv: bool) -> Output:
     """A frame is one write and a flush, so a pipe sees it at once and Ctrl-C cannot split it."""
-    backend, precision = pipeline.backend, pipeline.precision
-    engine = f"Backend {backend}: {pipeline.library}, {precision}, on {pipeline.device}"
+    backend, precision = side.backend, side.precision
+    engine = f"Backend {backend}: {side.library}, {precision}, on {side.device}"
     if as_csv:
         print(engine, file=sys.stderr)
         sys.stdout.write(results.CSV_HEADER)

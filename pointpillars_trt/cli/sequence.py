@@ -1,16 +1,12 @@
 """Runs scans through a detector for `infer`: reading ahead, warnings and the progress bar."""
 
-import re
-import sys
 import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
-from pointpillars_trt.cli.common import err
-from pointpillars_trt.errors import ScanWarning
+from pointpillars_trt.cli.progress import frame_bar, warn_once
+from pointpillars_trt.errors import ScanWarning, by_kind
 from pointpillars_trt.io.scans import Scan
 from pointpillars_trt.records import Array, Detections
 from pointpillars_trt.sensor.mount import reflectance_scale
@@ -37,20 +33,16 @@ def detect_each(
             pending.append(scan)
             yield scan.points
 
-    with _progress(hidden=first.progress == 1) as bar:
-        task = bar.add_task("", total=1)
+    with frame_bar(hidden=first.progress == 1) as advance:
         for index, (found, caught) in enumerate(_with_warnings(rig.stream(feed()))):
             scan, notes = pending.popleft(), {}
             source = scan.path.suffix, reflectance_scale(scan.points, 1)
             if index < _CHECK_FIRST or index % _CHECK_EVERY == 0 or source not in sources:
                 sources.add(source)
                 notes = rig.advise(scan.points).warnings(flags=True)
-            notes |= {re.sub(r"[\d,]+", "", message): message for message in caught}
-            for kind in [kind for kind in notes if kind not in said]:
-                warnings.warn(f"{scan.frame}: {notes[kind]}", ScanWarning, stacklevel=1)
-                said.add(kind)
+            warn_once(scan.frame, notes | by_kind(caught), said)
             yield scan, found
-            bar.update(task, completed=scan.progress, description=f"{index + 1:,} frames")
+            advance(scan.progress)
 
 
 def _read_ahead(first: Scan, rest: Iterator[Scan]) -> Iterator[Scan]:
@@ -73,17 +65,3 @@ def _with_warnings(results: Iterable[Detections]) -> Iterator[tuple[Detections, 
         if found is None:
             return
         yield found, [str(warning.message) for warning in caught]
-
-
-def _progress(hidden: bool) -> Progress:
-    """On a terminal only. Results that go to the same terminal are printed above it."""
-    return Progress(
-        TextColumn("{task.description}"),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-        console=err,
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=hidden or not err.is_terminal,
-    )

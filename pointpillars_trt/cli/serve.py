@@ -9,7 +9,7 @@ from typer import Option
 from pointpillars_trt.cli import common
 from pointpillars_trt.engines.protocol import TOKEN_VARIABLE
 from pointpillars_trt.errors import require
-from pointpillars_trt.files import read_settings, validate
+from pointpillars_trt.files import merge_settings
 from pointpillars_trt.serve.settings import ServerSettings
 
 
@@ -43,9 +43,8 @@ def command(
     max_points: Annotated[int | None, Option(help="In one scan. Default: 524000.")] = None,
 ) -> None:
     """Serve the detector over HTTP, until Ctrl-C or SIGTERM."""
-    values = dict(read_settings(ServerSettings, config)) if config else {}
-    values |= {k: v for k, v in context.params.items() if v is not None and k != "config"}
-    settings = validate(ServerSettings, values, "the options")
+    flags = {name: value for name, value in context.params.items() if name != "config"}
+    settings = merge_settings(ServerSettings, config, flags, "the options")
     for module in ("fastapi", "uvicorn", "prometheus_client"):
         require(module, "serve")
     from pointpillars_trt.serve.server import Server

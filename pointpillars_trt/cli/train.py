@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pointpillars_trt.cli.common import err
+from pointpillars_trt.cli import common
 from pointpillars_trt.errors import PointPillarsError, install_hint, require
 from pointpillars_trt.files import read_settings
 from pointpillars_trt.model.folder import require_vacant, save_model
@@ -45,9 +45,7 @@ def command(
     init: Annotated[
         str | None, typer.Option(metavar="DIR|NAME", help="A model to fine-tune.")
     ] = None,
-    sensor: Annotated[
-        Path | None, typer.Option(metavar="YAML", help="From `infer --save-sensor`.")
-    ] = None,
+    sensor: common.SensorOption = None,
     recipe: Annotated[
         str, typer.Option(metavar="NAME|FILE", help="standard, lite, or a YAML file.")
     ] = "standard",
@@ -65,12 +63,13 @@ def command(
     """Train a model on labelled scans. After an interruption, the same command resumes."""
     require("torch", "train")
     from pointpillars_trt.io.kitti import KittiFolder
-    from pointpillars_trt.training.checkpoint import Checkpoint, uninterrupted
+    from pointpillars_trt.training.checkpoint import Checkpoint
     from pointpillars_trt.training.dataset import load_dataset
     from pointpillars_trt.training.learner import first_weights
     from pointpillars_trt.training.loop import Budget, Watchers, train
     from pointpillars_trt.training.plan import describe, make_plan
     from pointpillars_trt.training.recipe import load_recipe
+    from pointpillars_trt.training.signals import uninterrupted
     from pointpillars_trt.training.start import load_start
     from pointpillars_trt.training.validation import average_precisions, hold_out
 
@@ -89,24 +88,24 @@ def command(
     validate = partial(average_precisions, hold_out(val, folders), mounting) if val else None
     plan = make_plan(settings, folders, start, mounting, seed)
     checkpoint = Checkpoint(out / "checkpoint.pt", plan)
-    err.print(describe(plan, start))
+    common.err.print(describe(plan, start))
     dataset = load_dataset(scans, cuttings, plan)
     out.mkdir(parents=True, exist_ok=True)  # a place that cannot be written fails before the run
-    err.print(f"{len(dataset.scenes)} scans, {len(dataset.bank.boxes)} objects to paste")
+    common.err.print(f"{len(dataset.scenes)} scans, {len(dataset.bank.boxes)} objects to paste")
     if checkpoint.history.steps:
-        err.print(f"resuming from step {checkpoint.history.steps}")
-    watchers = Watchers(err.print, partial(_draw, out / "training.png"), validate)
+        common.err.print(f"resuming from step {checkpoint.history.steps}")
+    watchers = Watchers(common.err.print, partial(_draw, out / "training.png"), validate)
     weights = first_weights(plan, start)
     try:
         model = train(dataset, plan, weights, budget, checkpoint, watchers, workers)
     except KeyboardInterrupt:
-        err.print("interrupted; the same command resumes")
+        common.err.print("interrupted; the same command resumes")
         raise typer.Exit(130) from None
     with uninterrupted():
         save_model(model, out)
         checkpoint.path.unlink()
     watchers.draw(checkpoint.history)
-    err.print(f"wrote {out}")
+    common.err.print(f"wrote {out}")
 
 
 def _draw(path: Path, history: "History") -> None:

@@ -16,7 +16,7 @@ from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.model.draft import OPSET, Draft
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.model.graph import Tensor, inputs_of
-from pointpillars_trt.model.weights import FLOAT
+from pointpillars_trt.model.precision import FLOAT
 from pointpillars_trt.records import Array
 from pointpillars_trt.stages.pillars import Grid
 

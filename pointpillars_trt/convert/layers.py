@@ -17,7 +17,8 @@ from pointpillars_trt.model.config import GridConfig
 from pointpillars_trt.model.draft import Draft
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.model.graph import Tensor
-from pointpillars_trt.model.weights import FLOAT, Layer, Weights, to_graphs
+from pointpillars_trt.model.precision import FLOAT
+from pointpillars_trt.model.weights import Layer, Weights, to_graphs
 from pointpillars_trt.records import Array
 
 State = dict[str, Array]

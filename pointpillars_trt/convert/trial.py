@@ -9,7 +9,6 @@ from pointpillars_trt.errors import PointPillarsError, ScanWarning
 from pointpillars_trt.io.scans import SAMPLE, read_points
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.pipeline.backends import open_pipeline
-from pointpillars_trt.pipeline.base import Options
 from pointpillars_trt.records import Array, Detections
 
 
@@ -28,7 +27,7 @@ def _run(model: Model) -> tuple[Array, Detections]:
     encoder = model.config.encoder
     points = read_points(SAMPLE) * np.array([1, 1, 1, encoder.max_reflectance], np.float32)
     points = np.pad(points, ((0, 0), (0, encoder.point_columns - 4)))
-    pipeline = open_pipeline(model, "onnxruntime", "fp32", Options())
+    pipeline = open_pipeline(model, "onnxruntime", "fp32")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ScanWarning)  # the sample need not suit the model's range
         pillars = pipeline.preprocess(points)

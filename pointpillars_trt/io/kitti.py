@@ -15,7 +15,7 @@ import numpy as np
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.io.calibration import IMAGE_SIZE, Calibration, read_calibration
 from pointpillars_trt.io.labels import DONT_CARE, Labels, is_kitti_line, parse_labels
-from pointpillars_trt.io.scans import read_points
+from pointpillars_trt.io.scans import columns_to_read, read_points
 from pointpillars_trt.io.text import read_lines
 from pointpillars_trt.records import Array
 
@@ -44,6 +44,7 @@ class KittiFolder:
         self.root = labels.parent
         self._labels = _text_files(labels)
         self._split = split
+        self._calibrations: dict[str, Calibration] = {}
         self.frames = list(self._labels) if split is None else self._listed(Path(split))
         if not self.frames:
             raise PointPillarsError(f"{split or labels} holds no frames")
@@ -67,14 +68,9 @@ class KittiFolder:
         """None where the labels are in the LiDAR frame."""
         if not self.has_camera:
             return None
-        if not (self.root / "calib").is_dir():
-            raise PointPillarsError(
-                f"{self.root} has no calib/, which KITTI's labels need to be set against scans; "
-                "with no camera, write labels in the LiDAR frame: x y z l w h yaw name"
-            )
-        image = self.root / "image_2" / f"{frame}.png"
-        size = _png_size(image) if image.exists() else IMAGE_SIZE
-        return read_calibration(self.root / "calib" / f"{frame}.txt", size)
+        if frame not in self._calibrations:  # its objects, its points and its results all need it
+            self._calibrations[frame] = self._read_calibration(frame)
+        return self._calibrations[frame]
 
     def points(self, frame: str, columns: int = 4) -> Array:
         """[N, columns] float32. A camera's labels cover only its view, so the scan is cut to it."""
@@ -82,8 +78,7 @@ class KittiFolder:
         if len(paths) != 1:
             held = " and ".join(path.name for path in paths) or "no scan"
             raise PointPillarsError(f"{self._scan_folder} has {held} for {frame}; it needs one")
-        # Asked for no count, the reader also knows the five-column files that hold those four.
-        points = read_points(paths[0], columns=columns if columns > 4 else None)
+        points = read_points(paths[0], columns=columns_to_read(columns))
         points, calibration = points.astype(np.float32, copy=False), self.calibration(frame)
         return points if calibration is None else points[calibration.in_view(points)]
 
@@ -126,6 +121,16 @@ class KittiFolder:
             frame = path.stem if path.stem in self._labels else Path(path.stem).stem
             scans.setdefault(frame, []).append(path)
         return scans
+
+    def _read_calibration(self, frame: str) -> Calibration:
+        if not (self.root / "calib").is_dir():
+            raise PointPillarsError(
+                f"{self.root} has no calib/, which KITTI's labels need to be set against scans; "
+                "with no camera, write labels in the LiDAR frame: x y z l w h yaw name"
+            )
+        image = self.root / "image_2" / f"{frame}.png"
+        size = _png_size(image) if image.exists() else IMAGE_SIZE
+        return read_calibration(self.root / "calib" / f"{frame}.txt", size)
 
     def _listed(self, split: Path) -> list[str]:
         frames = []

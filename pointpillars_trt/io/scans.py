@@ -71,6 +71,14 @@ def parse_points(
         return _parse(lambda: content, len(content), name, Layout(columns, fields))
 
 
+def columns_to_read(needed: int, stated: int | None = None) -> int | None:
+    """The `columns` for a model that takes `needed` values a point, unless the user states them.
+
+    Asked for no count, the reader also knows the five-column files that hold the usual four.
+    """
+    return needed if stated is None and needed > 4 else stated
+
+
 def scan_files(paths: Iterable[str | Path]) -> list[Path]:
     """The paths in order, with each folder replaced by its scans in natural order."""
     files = []

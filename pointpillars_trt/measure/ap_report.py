@@ -9,6 +9,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from pointpillars_trt.measure.ap import RECALL_STEPS
+from pointpillars_trt.measure.tables import counted
 from pointpillars_trt.records import Array
 
 METRIC_TITLES = {"3d": "3D", "bev": "BEV", "2d": "2D", "aos": "AOS"}
@@ -66,9 +67,14 @@ class Report:
     camera: bool
     classes: dict[str, ClassReport]
 
+    @property
+    def level(self) -> str:
+        """The difficulty of the headline figures."""
+        return "moderate" if self.camera else "all"
+
     def ap(self, name: str, metric: str = "3d") -> float | None:
         """A class's headline figure: R40, at moderate difficulty if any. None without objects."""
-        curve = self.classes[name].curves[metric].get("moderate" if self.camera else "all")
+        curve = self.classes[name].curves[metric].get(self.level)
         return None if curve is None else curve.r40
 
     @property
@@ -96,7 +102,7 @@ class Report:
         return {"format_version": 1, "frames": self.frames, "classes": classes}
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
-        yield f"Average precision (%) on {self.frames:,} frame{'s' * (self.frames != 1)}"
+        yield f"Average precision (%) on {counted(self.frames, 'frame')}"
         yield self._ap_table()
         if self.caveat:
             yield self.caveat

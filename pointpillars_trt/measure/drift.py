@@ -15,9 +15,10 @@ from pointpillars_trt.measure.evaluate import evaluate
 from pointpillars_trt.measure.layers import NETWORKS, LayerReport, LayerSearch
 from pointpillars_trt.measure.matching import BoxDrift
 from pointpillars_trt.measure.reference import Reference
+from pointpillars_trt.measure.sides import Side
 from pointpillars_trt.measure.snapshot import Snapshot, Trace
 from pointpillars_trt.measure.tensors import TensorError
-from pointpillars_trt.measure.tolerances import Mode, Side, Tolerances, tolerances_for
+from pointpillars_trt.measure.tolerances import Mode, Tolerances, tolerances_for
 from pointpillars_trt.measure.workload import within
 from pointpillars_trt.pipeline.base import Pipeline
 from pointpillars_trt.stages.boxes import to_detections
@@ -128,9 +129,10 @@ def _ap_changes(comparison: Comparison, labels: KittiFolder) -> dict[str, ApChan
         for side in (comparison.expected, comparison.actual)
     )
     before, after = (evaluate(labels, side, classes) for side in found)
-    level = "moderate" if before.camera else "all"
     return {
-        name: ApChange(objects=entry.objects[level], reference=ap, against=after.ap(name) or 0)
+        name: ApChange(
+            objects=entry.objects[before.level], reference=ap, against=after.ap(name) or 0
+        )
         for name, entry in before.classes.items()
         if (ap := before.ap(name)) is not None
     }

@@ -64,8 +64,8 @@ def _run(pipeline: Pipeline, points: Array, trim: bool) -> dict[str, Array]:
     found = pipeline.postprocess(pillars, head)
 
     cells = np.stack(np.divmod(pillars.cells, config.grid.shape[1]), axis=1).astype(np.int32)
-    ends = np.cumsum(list(config.head_channels.values()))[:-1]
-    heads = dict(zip(config.head_channels, np.split(head[None], ends, axis=3), strict=True))
+    parts = np.split(head[None], config.head_edges, axis=3)
+    heads = dict(zip(config.head_channels, parts, strict=True))
     axes = (0, 3, 1, 2) if config.head.channels_first else (0, 1, 2, 3)
     feeds = _trimmed_feeds(pipeline, pillars) if trim else _feeds(pipeline, pillars)
     return {
@@ -84,10 +84,7 @@ def _run(pipeline: Pipeline, points: Array, trim: bool) -> dict[str, Array]:
 
 def _feeds(pipeline: Pipeline, pillars: Pillars) -> list[Array]:
     arrays, inputs = encoder_inputs(pillars, pipeline.model.config), inputs_of(pipeline.model.pfe)
-    return [
-        array.reshape([size or -1 for size in tensor.shape])
-        for tensor, array in zip(inputs, arrays, strict=True)
-    ]
+    return [tensor.shaped(array) for tensor, array in zip(inputs, arrays, strict=True)]
 
 
 def _trimmed_feeds(pipeline: Pipeline, pillars: Pillars) -> list[Array]:

@@ -124,7 +124,7 @@ def _first_at_fault(layers: Sequence[Layer], limit: float) -> str | None:
 
 def _bound(graph: onnx.ModelProto, inputs: Sequence[Array]) -> Bound:
     feeds = {
-        tensor.name: array.reshape([size or -1 for size in tensor.shape]).astype(tensor.dtype)
+        tensor.name: tensor.shaped(array).astype(tensor.dtype)
         for tensor, array in zip(inputs_of(graph), inputs, strict=True)
     }
     fixed = onnx.ModelProto()
@@ -163,7 +163,7 @@ def _heads(tensor: Array, name: str, config: ModelConfig) -> list[Array]:
     """The three heads are judged apart, as for the stage. Any other tensor is one part."""
     if name not in _HEAD_AXIS:
         return [tensor]
-    return np.split(tensor, np.cumsum(list(config.head_channels.values()))[:-1], _HEAD_AXIS[name])
+    return np.split(tensor, config.head_edges, _HEAD_AXIS[name])
 
 
 def _live(tensor: Array, cells: Array, config: ModelConfig) -> Array:

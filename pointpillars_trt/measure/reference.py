@@ -19,8 +19,8 @@ from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import Section, atomic_path, validate
 from pointpillars_trt.io.scans import Scan
 from pointpillars_trt.measure.matching import COLUMNS
+from pointpillars_trt.measure.sides import Side
 from pointpillars_trt.measure.snapshot import Snapshot, Trace, live_rows
-from pointpillars_trt.measure.tolerances import Side
 from pointpillars_trt.measure.workload import within
 from pointpillars_trt.model.config import Fraction
 from pointpillars_trt.model.folder import Model

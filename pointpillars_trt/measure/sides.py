@@ -1,12 +1,33 @@
-"""The two sides of a drift check, from names such as tensorrt:fp16."""
+"""A side is a backend at a precision, such as tensorrt:fp16. A drift check has two."""
 
-from pointpillars_trt.measure.tolerances import Side
+from pointpillars_trt.files import Section
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.pipeline.backends import BACKENDS, open_pipeline
 from pointpillars_trt.pipeline.base import Options, Pipeline
 from pointpillars_trt.records import Precision
 
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
+
+
+class Side(Section):
+    """What a pipeline runs on, as a value that can be stored or sent."""
+
+    backend: str
+    precision: Precision
+    library: str
+    device: str
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> "Side":
+        return cls(**{field: getattr(pipeline, field) for field in cls.model_fields})
+
+    @property
+    def arithmetic(self) -> str:
+        """A GPU rounds the operands of FP32 convolutions to TF32, which has FP16's ten bits."""
+        return "tf32" if self.precision == "fp32" and self.device != "CPU" else self.precision
+
+    def __str__(self) -> str:
+        return f"{self.backend}:{self.precision}"
 
 
 def open_side(model: Model, name: str, options: Options) -> Pipeline:

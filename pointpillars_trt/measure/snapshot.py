@@ -51,8 +51,7 @@ class Trace:
 
     def matrices(self, config: ModelConfig) -> dict[str, Array]:
         """Each tensor as [rows, channels]."""
-        edges = np.cumsum(list(config.head_channels.values()))[:-1]
-        heads = np.split(self.head.reshape(-1, self.head.shape[-1]), edges, axis=1)
+        heads = np.split(self.head.reshape(-1, self.head.shape[-1]), config.head_edges, axis=1)
         return {
             "features": self.pillars.features,
             "encoded": self.encoded,

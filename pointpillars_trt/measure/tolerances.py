@@ -7,32 +7,11 @@ from pydantic import Field, NonNegativeFloat
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import Section, validate
-from pointpillars_trt.pipeline.base import Pipeline
-from pointpillars_trt.records import STAGES, Precision
+from pointpillars_trt.measure.sides import Side
+from pointpillars_trt.records import STAGES
 
 # identical: each stage is given the reference's input. accumulated: each is given its own side's.
 Mode = Literal["identical", "accumulated"]
-
-
-class Side(Section):
-    """One of the two things compared."""
-
-    backend: str
-    precision: Precision
-    library: str
-    device: str
-
-    @classmethod
-    def of(cls, pipeline: Pipeline) -> "Side":
-        return cls(**{field: getattr(pipeline, field) for field in cls.model_fields})
-
-    @property
-    def arithmetic(self) -> str:
-        """A GPU rounds the operands of FP32 convolutions to TF32, which has FP16's ten bits."""
-        return "tf32" if self.precision == "fp32" and self.device != "CPU" else self.precision
-
-    def __str__(self) -> str:
-        return f"{self.backend}:{self.precision}"
 
 
 class Tolerances(Section):

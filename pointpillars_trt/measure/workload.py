@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.io.kitti import KittiFolder
-from pointpillars_trt.io.scans import SAMPLE, Scan, iter_scans
+from pointpillars_trt.io.scans import SAMPLE, Scan, columns_to_read, iter_scans
 from pointpillars_trt.model.folder import Model
 
 T = TypeVar("T")
@@ -19,8 +19,7 @@ def open_scans(
     paths: Sequence[Path], model: Model, columns: int | None = None, topic: str | None = None
 ) -> tuple[Iterator[Scan], KittiFolder | None]:
     """The scans, or the sample if there are none. One labelled folder also gives its labels."""
-    needed = model.config.encoder.point_columns
-    columns = needed if columns is None and needed > 4 else columns
+    columns = columns_to_read(model.config.encoder.point_columns, columns)
     scans, folder = iter_scans(paths or [SAMPLE], columns=columns, topic=topic), None
     if len(paths) == 1 and columns is None:
         with suppress(PointPillarsError):

@@ -1,6 +1,7 @@
 """model.yaml: all that the two graphs cannot say. Lengths are metres, angles radians."""
 
 import math
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -170,6 +171,11 @@ class ModelConfig(Section):
         """The width of each output, in the order in which the pipelines lay them side by side."""
         anchors = self.anchors.per_cell
         return {"cls": anchors * len(self.classes), "box": anchors * 7, "dir": anchors * 2}
+
+    @property
+    def head_edges(self) -> list[int]:
+        """Where box and dir begin among those channels, as `np.split` takes it."""
+        return list(accumulate(self.head_channels.values()))[:-1]
 
     @model_validator(mode="before")
     @classmethod

@@ -20,6 +20,10 @@ class Tensor(NamedTuple):
     dtype: np.dtype
     shape: tuple[int | None, ...]
 
+    def shaped(self, array: Array) -> Array:
+        """The same values in this shape, which has at most one free axis."""
+        return array.reshape([size or -1 for size in self.shape])
+
     def __str__(self) -> str:
         sizes = ", ".join("N" if size is None else str(size) for size in self.shape)
         return f"{self.name} {self.dtype}[{sizes}]"

@@ -15,9 +15,8 @@ from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.model.draft import Draft
 from pointpillars_trt.model.graph import Tensor, attribute
+from pointpillars_trt.model.precision import FLOAT
 from pointpillars_trt.records import Array
-
-FLOAT = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)

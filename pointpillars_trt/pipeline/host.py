@@ -78,7 +78,7 @@ class HostPipeline(Pipeline):
     def _feeds(self, pillars: Pillars) -> dict[str, Array]:
         arrays = encoder_inputs(pillars, self.model.config)
         return {
-            tensor.name: array.reshape([size or -1 for size in tensor.shape])
+            tensor.name: tensor.shaped(array)
             for tensor, array in zip(self.pfe_engine.inputs, arrays, strict=True)
         }
 

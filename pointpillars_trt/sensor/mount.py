@@ -62,6 +62,14 @@ class Mount:
         source.flags.writeable = False  # one compiled kernel then serves read-only arrays too
         return _move(source, self._matrix, gain, np.array(within or _EVERYWHERE, np.float64))
 
+    def place_boxes(self, boxes: Array) -> Array:
+        """[M, 7] boxes in the model's frame: the inverse of `restore`."""
+        if not self.moves:
+            return boxes
+        heading = np.c_[np.cos(boxes[:, 6]), np.sin(boxes[:, 6])] @ self.rotation[:2, :2].T
+        sizes = boxes[:, 3:6] * self._metres
+        return np.c_[self.apply(boxes[:, :3]), sizes, np.arctan2(heading[:, 1], heading[:, 0])]
+
     def restore(self, found: Detections) -> Detections:
         """Boxes in the scan's frame and units. They stay upright there, even if it is tilted."""
         if not self.moves:

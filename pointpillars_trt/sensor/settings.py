@@ -1,11 +1,11 @@
 """How a sensor differs from the one that the model was trained on."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat
 
-from pointpillars_trt.files import Section, write_settings
+from pointpillars_trt.files import Flags, write_settings
 
 Unit = Literal["m", "cm", "mm", "ft"]
 METRES: dict[Unit, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048}
@@ -13,7 +13,7 @@ METRES: dict[Unit, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048}
 Degrees = Annotated[float, Field(ge=-360, le=360)]
 
 
-class Sensor(Section):
+class Sensor(Flags):
     """Give only what differs from KITTI. Boxes come back in the scan's own frame and units.
 
     height: of the origin above the ground, in metres. 0 means that the ground is at z = 0.
@@ -23,6 +23,8 @@ class Sensor(Section):
     origin: where the sensor is in the scan's coordinates, for scans in a map's frame.
     reflectance_max: the top of the reflectance scale. None guesses it from each scan.
     """
+
+    _FORM: ClassVar[str] = "a sensor file has a line for each option, such as `height: 1.9`"
 
     format_version: Literal[1] = 1
     height: Annotated[float, Field(ge=-100, le=100)] | None = None
@@ -36,10 +38,3 @@ class Sensor(Section):
     def save(self, path: str | Path) -> None:
         """Write a YAML file for `Detector(sensor=path)` and `infer --sensor`."""
         write_settings(self, Path(path))
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keys_may_be_spelled_as_flags(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            raise ValueError("a sensor file has a line for each option, such as `height: 1.9`")
-        return {str(key).lower().replace("-", "_"): value for key, value in values.items()}

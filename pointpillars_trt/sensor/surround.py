@@ -4,13 +4,11 @@ Each view sees half of the scan and answers for the quarter ahead of it. A seam 
 therefore well inside two views, and an object on it is seen whole by both.
 """
 
-from itertools import compress
-
 import numpy as np
 
 from pointpillars_trt.model.config import SelectionConfig
 from pointpillars_trt.pipeline.base import Pipeline
-from pointpillars_trt.records import Array, Detections
+from pointpillars_trt.records import Array, Detections, subset
 from pointpillars_trt.sensor.mount import Mount
 from pointpillars_trt.sensor.settings import Sensor
 from pointpillars_trt.stages.overlap import bev_iou, footprint
@@ -38,9 +36,7 @@ class Surround:
 
 
 def _ahead(found: Detections) -> Detections:
-    keep = np.abs(found.boxes[:, 1]) <= found.boxes[:, 0] + _SEAM
-    labels = list(compress(found.labels, keep))
-    return Detections(found.boxes[keep], found.scores[keep], labels, found.timings_ms)
+    return subset(found, np.abs(found.boxes[:, 1]) <= found.boxes[:, 0] + _SEAM)
 
 
 def _merge(parts: list[Detections], selection: SelectionConfig) -> Detections:

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import validate
 from pointpillars_trt.io.results import frame_record
-from pointpillars_trt.io.scans import parse_points
+from pointpillars_trt.io.scans import columns_to_read, parse_points
 from pointpillars_trt.records import Array
 from pointpillars_trt.serve.gate import Gate, read_body, refusal
 from pointpillars_trt.serve.inference import add_inference_routes
@@ -64,7 +64,7 @@ def make_app(service: Service) -> Gate:
 
 async def _parse(body: bytes, options: FileOptions, needed: int) -> Array:
     name = options.name or "scan.bin"
-    columns = needed if options.columns is None and needed > 4 else options.columns
+    columns = columns_to_read(needed, options.columns)
     fields = options.fields.split(",") if options.fields else None
     parse = partial(parse_points, body, name, columns=columns, fields=fields)
     try:

@@ -1,25 +1,22 @@
 """One queue of scans, and a thread for each pipeline that takes them from it in batches."""
 
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from pointpillars_trt.errors import ScanWarning
 from pointpillars_trt.pipeline.base import Pipeline
 from pointpillars_trt.records import Array, Detections
 from pointpillars_trt.serve.metrics import Metrics
+from pointpillars_trt.serve.thread_warnings import detect
 
 # On a GPU a batch has the buffers of its largest scan for every frame, so larger scans run alone.
 _BATCHED_POINTS = 2**17 - 1
-
-_heard = threading.local()
 
 
 class Answer(NamedTuple):
@@ -95,33 +92,6 @@ class Batcher:
                 waited = 1e3 * (started - job.queued)
                 self._metrics.observe({"queue": waited, **(found.timings_ms or {})})
                 job.future.set_result(Answer(found, said))
-
-
-def detect(pipeline: Pipeline, scans: Sequence[Array]) -> tuple[list[Detections], list[str]]:
-    """The boxes of each scan, and the warnings about them all."""
-    messages: list[str] = []
-    _heard.messages = messages
-    try:
-        return pipeline.detect(scans, timed=True), messages
-    finally:
-        del _heard.messages
-
-
-@contextmanager
-def warnings_by_thread() -> Iterator[None]:
-    """Hand each ScanWarning to the thread that gave it. Python records them by process only."""
-    with warnings.catch_warnings():
-        show = warnings.showwarning
-
-        def hear(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
-            if category is ScanWarning and hasattr(_heard, "messages"):
-                _heard.messages.append(str(message))
-            else:
-                show(message, category, *where, **more)
-
-        warnings.simplefilter("always", ScanWarning)
-        warnings.showwarning = hear
-        yield
 
 
 def warm_up_batches(pipeline: Pipeline, batch: int, max_points: int) -> Iterator[list[Array]]:

@@ -1,7 +1,6 @@
 """What each worker of a Ray job does: files in, and for each one JSON result out."""
 
 import json
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pointpillars_trt.errors import PointPillarsError, ScanWarning
+from pointpillars_trt.errors import PointPillarsError, ScanWarning, by_kind
 from pointpillars_trt.io.scans import Scan, iter_scans
-from pointpillars_trt.measure.tolerances import Side
+from pointpillars_trt.measure.sides import Side
 from pointpillars_trt.model.folder import BUNDLED, Model, load_model
 from pointpillars_trt.model.identity import identity
 from pointpillars_trt.pipeline.backends import open_pipeline
@@ -114,7 +113,7 @@ class Worker:
             [found] = rig.detect([scan.points])
         # The check costs many frames on a GPU, so only the first scan of a block has it.
         notes = rig.advise(scan.points).warnings(flags=True) if self._unchecked else {}
-        notes |= {re.sub(r"[\d,]+", "", str(each.message)): str(each.message) for each in caught}
+        notes |= by_kind(str(each.message) for each in caught)
         self._unchecked = False
         return {
             "frame": scan.frame,

@@ -14,9 +14,9 @@ import uvicorn
 from pointpillars_trt.engines.protocol import TOKEN_VARIABLE
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.serve.app import make_app
-from pointpillars_trt.serve.batcher import warnings_by_thread
 from pointpillars_trt.serve.service import Service
 from pointpillars_trt.serve.settings import ServerSettings
+from pointpillars_trt.serve.thread_warnings import warnings_by_thread
 
 
 class Server:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,15 +18,16 @@ from pointpillars_trt.model.identity import identity
 from pointpillars_trt.pipeline.backends import open_pipeline
 from pointpillars_trt.pipeline.base import Options, Pipeline
 from pointpillars_trt.pipeline.points import host_points
-from pointpillars_trt.records import Array, Detections
+from pointpillars_trt.records import Array, subset
 from pointpillars_trt.sensor.advice import Advice, advise
 from pointpillars_trt.sensor.mount import Mount, reflectance_scale
 from pointpillars_trt.sensor.settings import Sensor
-from pointpillars_trt.serve.batcher import Answer, Batcher, detect, warm_up_batches
+from pointpillars_trt.serve.batcher import Answer, Batcher, warm_up_batches
 from pointpillars_trt.serve.gate import Door
 from pointpillars_trt.serve.metrics import Metrics
 from pointpillars_trt.serve.networks import ServedNetwork
 from pointpillars_trt.serve.settings import ServerSettings
+from pointpillars_trt.serve.thread_warnings import detect
 
 _POINT_BYTES = 64  # a line of text, or sixteen floats
 _HEADER_BYTES = 2**20
@@ -142,7 +142,8 @@ class Service:
             raise HTTPException(500, f"the detector failed: {error}") from error
         found = answer.found
         if options.score and options.score > lowest:
-            found = _scoring(found, options.score)
+            # NMS lets no box affect a better one, so this equals a run at the higher threshold.
+            found = subset(found, found.scores >= np.float32(options.score))
         return Answer(mount.restore(found), said + answer.warnings)
 
     def _make_mount(self, **sensor: Any) -> Mount:
@@ -153,10 +154,3 @@ def _engine(pipeline: Pipeline, network: str) -> Engine:
     """The pipeline's own, where it offers it."""
     own = getattr(pipeline, f"{network}_engine", None)
     return own or pipeline.make_engine(getattr(pipeline.graphs, network))
-
-
-def _scoring(found: Detections, score: float) -> Detections:
-    """NMS lets no box affect a better one, so this equals a run at the higher threshold."""
-    keep = found.scores >= np.float32(score)
-    labels = list(compress(found.labels, keep))
-    return Detections(found.boxes[keep], found.scores[keep], labels, found.timings_ms)

@@ -1,19 +1,20 @@
 """The server's options, as flags and in a YAML file."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeInt, SecretStr, field_validator, model_validator
+from pydantic import ConfigDict, Field, NonNegativeInt, SecretStr, field_validator
 
 from pointpillars_trt.engines.protocol import clean_token
-from pointpillars_trt.files import Section
+from pointpillars_trt.files import Flags
 from pointpillars_trt.records import MAX_POINTS
 
 
-class ServerSettings(Section):
+class ServerSettings(Flags):
     """docs/serve.md describes each."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
+    _FORM: ClassVar[str] = "a server's file has a line for each option, such as `port: 8000`"
 
     format_version: Literal[1] = 1
     model: str = "standard"
@@ -32,13 +33,6 @@ class ServerSettings(Section):
     queue: Annotated[int, Field(ge=1)] = 64
     # Twice a sweep of a 128-beam sensor, and within the third of the GPU's capacity buckets.
     max_points: Annotated[int, Field(ge=1, le=MAX_POINTS)] = 524_000
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keys_may_be_spelled_as_flags(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            raise ValueError("a server's file has a line for each option, such as `port: 8000`")
-        return {str(key).lower().replace("-", "_"): value for key, value in values.items()}
 
     @field_validator("gpus", mode="before")
     @classmethod

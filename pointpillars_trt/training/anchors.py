@@ -12,10 +12,10 @@ from pointpillars_trt.model.config import AnchorShape, ModelConfig
 from pointpillars_trt.model.presets import KITTI_SHAPES
 from pointpillars_trt.records import Array
 from pointpillars_trt.sensor.mount import Mount, trained_height
-from pointpillars_trt.sensor.settings import METRES, Sensor
+from pointpillars_trt.sensor.settings import Sensor
 
 # Every anchor stands on the road, 1.7 m below the sensor.
-KITTI_CLASSES = {
+KITTI_ANCHORS = {
     name: AnchorShape(size=shape.size, z=round(shape.size[2] / 2 - 1.7, 2))
     for name, shape in KITTI_SHAPES.items()
 }
@@ -32,12 +32,12 @@ def choose_anchors(
     base: the model whose frame a sensor's height refers to.
     """
     if wanted is None and folders[0].has_camera:
-        return KITTI_CLASSES
+        return KITTI_ANCHORS
     frames = [folder.objects(frame) for folder in folders for frame in folder.frames]
     names = [name for frame in frames for name in frame.names]
     if not names:
         raise PointPillarsError(f"the label files of {folders[0].root} hold no objects")
-    boxes = placed_boxes(np.concatenate([frame.boxes for frame in frames]), sensor, base)
+    boxes = Mount(sensor, base).place_boxes(np.concatenate([frame.boxes for frame in frames]))
     keys = np.array([class_key(name) for name in names])
     labelled = sorted(names[first] for first in np.unique(keys, return_index=True)[1])
     anchors = {}
@@ -59,13 +59,3 @@ def _median(boxes: Array, sensor: Sensor, base: ModelConfig) -> AnchorShape:
         z = height / 2 - trained_height(base)
     length, width, height = (max(round(side, 2), 0.01) for side in (length, width, height))
     return AnchorShape(size=(length, width, height), z=round(z, 2))
-
-
-def placed_boxes(boxes: Array, sensor: Sensor, config: ModelConfig) -> Array:
-    """[M, 7] boxes from the sensor's frame to the model's: the inverse of `Mount.restore`."""
-    mount = Mount(sensor, config)
-    if not mount.moves:
-        return boxes
-    heading = np.c_[np.cos(boxes[:, 6]), np.sin(boxes[:, 6])] @ mount.rotation[:2, :2].T
-    sizes = boxes[:, 3:6] * METRES[sensor.units or "m"]
-    return np.c_[mount.apply(boxes[:, :3]), sizes, np.arctan2(heading[:, 1], heading[:, 0])]

@@ -13,7 +13,6 @@ from pointpillars_trt.io.labels import class_key
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.records import Array
 from pointpillars_trt.sensor.mount import Mount
-from pointpillars_trt.training.anchors import placed_boxes
 from pointpillars_trt.training.plan import Plan
 from pointpillars_trt.training.scenes import (
     BOX_COLUMNS,
@@ -115,7 +114,7 @@ def _labelled(folder: KittiFolder, plan: Plan) -> Iterator[tuple[Array, Array]]:
         points, objects = folder.points(frame, columns)[:, :columns], folder.objects(frame)
         keys = [class_key(name) for name in objects.names]
         boxes = np.zeros((len(keys), BOX_COLUMNS), np.float32)
-        boxes[:, :CLASS] = placed_boxes(objects.boxes, plan.sensor, config)
+        boxes[:, :CLASS] = mount.place_boxes(objects.boxes)
         boxes[:, CLASS] = [known.get(key, alike.get(key, -1)) for key in keys]
         boxes[:, COUNTS] = [key in known for key in keys]
         if not np.isfinite(points).all():

@@ -17,11 +17,12 @@ from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.model.weights import Weights, to_graphs
 from pointpillars_trt.training.batches import Batch, Batches
-from pointpillars_trt.training.checkpoint import Checkpoint, History, uninterrupted
+from pointpillars_trt.training.checkpoint import Checkpoint, History
 from pointpillars_trt.training.dataset import Dataset
 from pointpillars_trt.training.learner import Learner
 from pointpillars_trt.training.loss import TERMS
 from pointpillars_trt.training.plan import Plan
+from pointpillars_trt.training.signals import uninterrupted
 from pointpillars_trt.training.step import Stepper
 
 _WARM_UP = 0.05  # of the run

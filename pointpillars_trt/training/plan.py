@@ -10,7 +10,7 @@ from pointpillars_trt.io.labels import class_key
 from pointpillars_trt.model.config import GridConfig, HeadConfig, ModelConfig
 from pointpillars_trt.model.presets import KITTI_GRID, centred_anchors
 from pointpillars_trt.sensor.settings import Sensor
-from pointpillars_trt.training.anchors import KITTI_CLASSES, choose_anchors
+from pointpillars_trt.training.anchors import KITTI_ANCHORS, choose_anchors
 from pointpillars_trt.training.recipe import (
     Architecture,
     Augmentation,
@@ -95,9 +95,9 @@ def describe(plan: Plan, start: Start | None) -> str:
 def _kitti_config(stride: int) -> ModelConfig:
     return ModelConfig(
         format_version=1,
-        classes=tuple(KITTI_CLASSES),
+        classes=tuple(KITTI_ANCHORS),
         grid=KITTI_GRID,
-        anchors=centred_anchors(KITTI_GRID, stride, tuple(KITTI_CLASSES.values())),
+        anchors=centred_anchors(KITTI_GRID, stride, tuple(KITTI_ANCHORS.values())),
         head=HeadConfig(stride=stride),
     )
 

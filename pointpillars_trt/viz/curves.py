@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from pointpillars_trt.errors import PointPillarsError, require
-from pointpillars_trt.files import atomic_path
 from pointpillars_trt.measure.ap_report import METRIC_TITLES, Report
-from pointpillars_trt.viz.frames import check_destination
+from pointpillars_trt.viz.saving import check_plot, save_plot
 
 # Told apart by people who are colour-blind, and where two curves coincide.
 _STYLES: dict[str, dict[str, object]] = {
@@ -16,12 +15,6 @@ _STYLES: dict[str, dict[str, object]] = {
     "hard": {"color": "#d55e00", "linestyle": ":"},
     "all": {"color": "#0072b2", "linewidth": 2},
 }
-
-
-def check_plot(path: Path) -> None:
-    """Fail now, not after the evaluation, if the picture cannot be drawn."""
-    require("matplotlib", "viz")
-    check_destination(path, ".png", ".svg", ".pdf")
 
 
 def plot_curves(report: Report, path: Path) -> None:
@@ -51,5 +44,4 @@ def plot_curves(report: Report, path: Path) -> None:
             axes.legend(title="R40 (objects)", fontsize="small", title_fontsize="small")
     if report.caveat:
         figure.supxlabel(report.caveat, fontsize="medium", color="0.35")
-    with atomic_path(path) as scratch:
-        figure.savefig(scratch)
+    save_plot(figure, path)

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.records import Array, Detections
 
 RGB = tuple[int, int, int]
@@ -76,13 +74,3 @@ def printable(text: str) -> str:
     return "".join(
         letter if letter.isprintable() else "\N{REPLACEMENT CHARACTER}" for letter in text
     )
-
-
-def check_destination(path: Path, *suffixes: str) -> None:
-    """Refuse a bad name before any scan is processed."""
-    if path.suffix.lower() not in suffixes:
-        raise PointPillarsError(
-            f"cannot write {path}: its name must end in {' or '.join(suffixes)}"
-        )
-    if path.is_dir():
-        raise PointPillarsError(f"cannot write {path}: it is a folder")

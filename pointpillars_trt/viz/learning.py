@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from pointpillars_trt.errors import require
-from pointpillars_trt.files import atomic_path
 from pointpillars_trt.records import Array
+from pointpillars_trt.viz.saving import save_plot
 
 _POINTS = 200  # on a line: one step's loss is mostly noise, so neighbours are averaged
 
@@ -36,5 +36,4 @@ def plot_learning(
         axes.spines[["top", "right"]].set_visible(False)
         for text in axes.legend(axes.lines, names, fontsize="small").get_texts():
             text.set_parse_math(False)
-    with atomic_path(path) as scratch:
-        figure.savefig(scratch)
+    save_plot(figure, path)

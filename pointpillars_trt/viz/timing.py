@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from pointpillars_trt.errors import PointPillarsError, require
-from pointpillars_trt.files import atomic_path
 from pointpillars_trt.measure.bench import BenchReport, Row
 from pointpillars_trt.measure.bench_text import TITLES, label, verdict
 from pointpillars_trt.measure.tables import figure
 from pointpillars_trt.records import STAGES
+from pointpillars_trt.viz.saving import save_plot
 
 # Told apart by people who are colour-blind.
 _COLOURS = ("#e69f00", "#56b4e9", "#009e73", "#0072b2", "#cc79a7", "#d55e00", "#555555")
@@ -100,5 +100,4 @@ def _save(page: Any, report: BenchReport, path: Path) -> None:
         f"{row.library} on {cpu if row.device == 'CPU' else row.device}" for row in report.rows
     )
     page.suptitle("; ".join(setups), fontsize="medium", color=_GREY, parse_math=False, wrap=True)
-    with atomic_path(path) as scratch:
-        page.savefig(scratch)
+    save_plot(page, path)

@@ -13,7 +13,8 @@ from pointpillars_trt.errors import PointPillarsError, require
 from pointpillars_trt.files import atomic_path
 from pointpillars_trt.records import Array
 from pointpillars_trt.viz import frames
-from pointpillars_trt.viz.frames import Frame, Show, check_destination, class_colour, printable
+from pointpillars_trt.viz.frames import Frame, Show, class_colour, printable
+from pointpillars_trt.viz.saving import check_destination
 
 
 @contextmanager

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from pointpillars_trt.measure.matching import match_boxes, total
+from pointpillars_trt.measure.sides import Side
 from pointpillars_trt.measure.tensors import tensor_error, worst
-from pointpillars_trt.measure.tolerances import Side, tolerances_for
+from pointpillars_trt.measure.tolerances import tolerances_for
 
 
 def side(precision, device="CPU"):

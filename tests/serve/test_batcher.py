@@ -4,8 +4,9 @@ import pytest
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.backends import open_pipeline
-from pointpillars_trt.serve.batcher import Batcher, warnings_by_thread
+from pointpillars_trt.serve.batcher import Batcher
 from pointpillars_trt.serve.metrics import Metrics
+from pointpillars_trt.serve.thread_warnings import warnings_by_thread
 from tests.serving import call, serving
 from tests.tiny import random_scan
 

@@ -1,0 +1,49 @@
+"""What a long run tells on stderr: how far it is, and each kind of warning once."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import TypeVar
+
+from rich import progress
+
+from pointpillars_trt.cli.common import err
+from pointpillars_trt.errors import ScanWarning
+
+T = TypeVar("T")
+
+
+def tracked(items: Iterable[T], title: str) -> Iterable[T]:
+    """The items, with a bar on a terminal."""
+    return progress.track(items, title, console=err, transient=True, disable=not err.is_terminal)
+
+
+@contextmanager
+def frame_bar(hidden: bool = False) -> Iterator[Callable[[float], None]]:
+    """Yield a function to call after each frame, with the share of the input that is done.
+
+    The bar shows on a terminal only. Results that go to the same terminal are printed above it.
+    """
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=err,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=hidden or not err.is_terminal,
+    )
+    with bar:
+        task, frames = bar.add_task("", total=1), count(1)
+        yield lambda done: bar.update(task, completed=done, description=f"{next(frames):,} frames")
+
+
+def warn_once(frame: str, messages: Mapping[str, str], said: set[str]) -> None:
+    """Give the messages whose kinds are not in `said`, and add those kinds to it."""
+    for kind, message in messages.items():
+        if kind not in said:
+            warnings.warn(f"{frame}: {message}", ScanWarning, stacklevel=1)
+            said.add(kind)

@@ -1,0 +1,28 @@
+"""Where a picture goes: a name that is checked early, and a file that is written whole."""
+
+from pathlib import Path
+from typing import Any
+
+from pointpillars_trt.errors import PointPillarsError, require
+from pointpillars_trt.files import atomic_path
+
+
+def check_destination(path: Path, *suffixes: str) -> None:
+    """Refuse a bad name before any scan is processed."""
+    if path.suffix.lower() not in suffixes:
+        raise PointPillarsError(
+            f"cannot write {path}: its name must end in {' or '.join(suffixes)}"
+        )
+    if path.is_dir():
+        raise PointPillarsError(f"cannot write {path}: it is a folder")
+
+
+def check_plot(path: Path) -> None:
+    """Fail now, not after the measurement, if a chart cannot be drawn."""
+    require("matplotlib", "viz")
+    check_destination(path, ".png", ".svg", ".pdf")
+
+
+def save_plot(figure: Any, path: Path) -> None:
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch)
