@@ -1,15 +1,10 @@
-"""Writes points in every format, with each format's own library."""
+"""Writes points in every format, with each format's own library, or skips the test without it."""
 
 from contextlib import closing
 
-import laspy
 import numpy as np
-import plyfile
-import pypcd4
-from mcap.writer import Writer as McapWriter
+import pytest
 from numpy.lib.recfunctions import unstructured_to_structured
-from rosbags import rosbag1, rosbag2
-from rosbags.typesys import Stores, get_typestore
 
 CLOUD = "sensor_msgs/msg/PointCloud2"
 NAMES = ("x", "y", "z", "intensity")
@@ -21,16 +16,19 @@ def named(points, names=NAMES):
 
 
 def write_pcd(path, points, encoding="binary", names=NAMES):
+    pypcd4 = pytest.importorskip("pypcd4")
     cloud = pypcd4.PointCloud.from_points(points, names, [points.dtype] * len(names))
     cloud.save(path, pypcd4.Encoding(encoding))
 
 
 def write_ply(path, points, **options):
+    plyfile = pytest.importorskip("plyfile")
     plyfile.PlyData([plyfile.PlyElement.describe(named(points), "vertex")], **options).write(path)
 
 
 def write_las(path, points):
     """To the millimetre, with reflectance from 0 to 65535."""
+    laspy = pytest.importorskip("laspy")
     header = laspy.LasHeader(point_format=6, version="1.4")
     header.scales, header.offsets = np.full(3, 0.001), points[0, :3].round().astype(float)
     cloud = laspy.LasData(header)
@@ -80,6 +78,10 @@ def cloud_bytes(store, points, index, ros1, order="<"):
 
 def write_recording(folder, kind, scans, topics=("/points",), order="<"):
     """kind: ros1.bag, ros1.mcap, ros2.db3, ros2.mcap, or ros2 for a compressed bag's folder."""
+    pytest.importorskip("rosbags")
+    from rosbags import rosbag1, rosbag2
+    from rosbags.typesys import Stores, get_typestore
+
     ros1, path = kind.startswith("ros1"), folder / kind
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
     messages = (
@@ -106,8 +108,9 @@ def write_recording(folder, kind, scans, topics=("/points",), order="<"):
 
 
 def _write_ros1_mcap(path, store, topics, messages):
+    mcap = pytest.importorskip("mcap.writer")
     with path.open("wb") as file:
-        writer = McapWriter(file, use_chunking=False)  # and so without an index
+        writer = mcap.Writer(file, use_chunking=False)  # and so without an index
         writer.start("ros1")
         definition = store.generate_msgdef(CLOUD)[0].encode()
         schema = writer.register_schema("sensor_msgs/PointCloud2", "ros1msg", definition)

@@ -5,12 +5,17 @@ import socket
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
-from pointpillars_trt.serve.server import Server
+import pytest
+
 from pointpillars_trt.serve.settings import ServerSettings
 
 
 @contextmanager
 def serving(folder, warm=True, **options):
+    for module in ("fastapi", "uvicorn", "prometheus_client"):
+        pytest.importorskip(module)
+    from pointpillars_trt.serve.server import Server
+
     options = {"backend": "onnxruntime", "threads": 1, "port": 0, **options}
     with Server(ServerSettings(model=str(folder), **options)) as server:
         if warm:

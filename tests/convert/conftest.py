@@ -2,7 +2,6 @@ import warnings
 from itertools import count
 
 import pytest
-import torch
 
 from pointpillars_trt import Detector, ScanWarning
 from pointpillars_trt.model.config import GridConfig
@@ -13,6 +12,7 @@ from tests.tiny import random_scan
 @pytest.fixture
 def save(tmp_path):
     """Write a checkpoint."""
+    torch = pytest.importorskip("torch")
 
     def write(content, **options):
         torch.save(content, tmp_path / "saved.pth", **options)

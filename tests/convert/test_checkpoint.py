@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from pointpillars_trt.convert.checkpoint import read_checkpoint
 from tests.convert.conftest import assert_matches, scan_for
 from tests.convert.trainers import Trainer
+
+torch = pytest.importorskip("torch")
 
 FORMATS = [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 4}]
 

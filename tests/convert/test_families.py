@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-import torch
 
 from pointpillars_trt import Detector
 from pointpillars_trt.model.folder import load_model
 from tests.convert.conftest import assert_matches, scan_for
 from tests.convert.trainers import CLASSES, PFN, Trainer
+
+torch = pytest.importorskip("torch")
 
 TEN = tuple(f"class {index}" for index in range(10))
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch.nn import functional
+import pytest
 
 from pointpillars_trt.stages.overlap import bev_iou
+
+torch = pytest.importorskip("torch")
+functional = torch.nn.functional
 
 KITTI = {
     "Car": (3.9, 1.6, 1.56, -1.78),

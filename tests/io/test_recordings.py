@@ -1,17 +1,22 @@
 import tracemalloc
 
 import numpy as np
-import pypcd4
 import pytest
-from mcap.reader import make_reader
 from numpy.testing import assert_array_equal
-from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
 
 from pointpillars_trt import PointPillarsError, read_points, read_recording
 from pointpillars_trt.io.scans import iter_scans
 from tests.scanfiles import CLOUD, NAMES, START, write_recording
 from tests.tiny import random_scan
+
+pytest.importorskip("pypcd4")
+pytest.importorskip("mcap")
+pytest.importorskip("rosbags")
+
+import pypcd4
+from mcap.reader import make_reader
+from rosbags.highlevel import AnyReader
+from rosbags.typesys import Stores, get_typestore
 
 KINDS = ["ros1.bag", "ros1.mcap", "ros2.db3", "ros2.mcap", "ros2"]
 SCANS = [random_scan(seed=seed) for seed in range(3)]

@@ -1,7 +1,4 @@
-import laspy
 import numpy as np
-import plyfile
-import pypcd4
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -31,6 +28,9 @@ def test_map_coordinates_keep_their_millimetres(tmp_path, name):
 
 
 def test_real_files_give_what_their_own_libraries_read(data):
+    pypcd4 = pytest.importorskip("pypcd4")
+    plyfile = pytest.importorskip("plyfile")
+    laspy = pytest.importorskip("laspy")
     folder = data / "formats"
     expected = {path: pypcd4.PointCloud.from_path(path).pc_data for path in folder.glob("*.pcd")}
     expected |= {path: plyfile.PlyData.read(path)["vertex"].data for path in folder.glob("*.ply")}

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+pytest.importorskip("prometheus_client")
+
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.backends import open_pipeline

@@ -5,6 +5,8 @@ from urllib.parse import urlencode
 import numpy as np
 import pytest
 
+pytest.importorskip("prometheus_client")
+
 from benchmarks.serve_load import read_metrics
 from pointpillars_trt.records import STAGES
 from tests.serving import answer, begin_upload, call, connect, serving
@@ -42,6 +44,15 @@ def test_the_answer_is_the_json_of_infer(url, cli, tiny_folder, tmp_path, name, 
     assert record.pop("timings_ms").keys() == expected.pop("timings_ms").keys()
     assert bool(record.pop("warnings", None)) == ("units" in options)
     assert record == expected
+
+
+def test_one_client_s_reflectance_scale_does_not_decide_another_s(url):
+    plain, scaled = SCAN.tobytes(), (SCAN * np.float32([1, 1, 1, 255])).tobytes()
+    first, other, again = (call(url, "/v1/detect", body)[1] for body in (plain, scaled, plain))
+    stated = call(url, "/v1/detect?reflectance_max=255", scaled)[1]
+    assert first["detections"] and first["detections"] == again["detections"]
+    assert other["detections"] == stated["detections"]
+    assert "0 to 255" in other["warnings"][0] and "warnings" not in again
 
 
 def test_a_bad_request_gets_its_cause_and_the_next_is_served(url):

@@ -4,13 +4,13 @@ import json
 
 import numpy as np
 import pytest
-from tritonclient import http as triton
-from tritonclient.utils import InferenceServerException
 
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.backends import open_pipeline
 from tests.serving import begin_upload, call, connect
 from tests.tiny import random_scan
+
+triton = pytest.importorskip("tritonclient.http")
 
 SCAN = random_scan()
 
@@ -63,7 +63,9 @@ def test_the_networks_give_the_local_tensors(client, tiny_folder):
     canvas = pipeline.scatter(pillars, encoded)
     head = client.infer("rpn", [tensor("canvas", canvas[None])]).as_numpy("head")
     np.testing.assert_allclose(head[0], pipeline.rpn(canvas), atol=1e-5)
-    with pytest.raises(InferenceServerException, match=r"expects canvas float32\[1, 40, 48, 8\]"):
+    with pytest.raises(
+        triton.InferenceServerException, match=r"expects canvas float32\[1, 40, 48, 8\]"
+    ):
         client.infer("rpn", [tensor("canvas", canvas)])
 
 

@@ -8,6 +8,10 @@ from contextlib import suppress
 
 import pytest
 
+pytest.importorskip("fastapi")
+pytest.importorskip("uvicorn")
+pytest.importorskip("prometheus_client")
+
 from benchmarks.serve_load import drive, faults, read_metrics, running_server, summary
 from pointpillars_trt.io.results import frame_record
 from pointpillars_trt.serve.server import resolve

@@ -7,15 +7,18 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
 import pytest
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.serve.journal import open_journal
 from tests.tiny import random_scan
+
+psutil = pytest.importorskip("psutil")
+pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="ray is not installed")
 
 HEAD = """
 import ray, sys

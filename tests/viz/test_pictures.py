@@ -1,13 +1,16 @@
 import warnings
 
-import matplotlib
 import numpy as np
 import pytest
-from PIL import Image, ImageSequence
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.viz.frames import TRUTH, class_colour
 from pointpillars_trt.viz.pictures import PNG_WIDTH, plot
+
+pytest.importorskip("matplotlib")
+
+import matplotlib
+from PIL import Image, ImageSequence
 
 CLASSES = ("Car", "Pedestrian")
 CAR, PEDESTRIAN = (class_colour(name, CLASSES) for name in CLASSES)
