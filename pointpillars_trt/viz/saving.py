@@ -19,8 +19,8 @@ def check_destination(path: Path, *suffixes: str) -> None:
 
 def check_plot(path: Path) -> None:
     """Fail now, not after the measurement, if a chart cannot be drawn."""
-    require("matplotlib", "viz")
     check_destination(path, ".png", ".svg", ".pdf")
+    require("matplotlib", "viz")
 
 
 def save_plot(figure: Any, path: Path) -> None:

@@ -159,6 +159,8 @@ def test_label_files_need_a_calibration_and_eval_accepts_them(infer, cli, scan, 
 
 
 def test_pictures_and_dumps_are_written_and_show_the_truth(infer, scan, tmp_path):
+    pytest.importorskip("matplotlib")
+    pytest.importorskip("rerun")
     picture, recording = tmp_path / "a.png", tmp_path / "a.rrd"
     assert infer(scan, "--plot", picture, "--view", recording, "--dump", tmp_path / "d").code == 0
     assert recording.read_bytes().startswith(b"RRF")
