@@ -4,6 +4,8 @@ It is given every ordinary advantage: compiled CPU stages, pinned buffers that a
 and a canvas that is erased only where it was drawn. TensorRT may use TF32, as it does by default.
 """
 
+# Compiled with shared stages dba3d5a9.
+
 from collections.abc import Callable
 from typing import Protocol
 

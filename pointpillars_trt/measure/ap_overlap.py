@@ -1,5 +1,7 @@
 """Which result boxes touch which labelled objects, and by how much, over a whole data set."""
 
+# Compiled with shared stages dba3d5a9.
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -15,7 +15,7 @@ from pointpillars_trt.io.scans import Scan
 from pointpillars_trt.measure import machine
 from pointpillars_trt.measure.drift import DriftReport, check_reference
 from pointpillars_trt.measure.reference import Reference, record_reference
-from pointpillars_trt.measure.sides import PRECISIONS
+from pointpillars_trt.measure.sides import PRECISIONS, Side
 from pointpillars_trt.measure.timing import (
     BatchTiming,
     Timing,
@@ -23,7 +23,6 @@ from pointpillars_trt.measure.timing import (
     time_batches,
     time_frames,
 )
-from pointpillars_trt.measure.tolerances import Side
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.pipeline.backends import BACKENDS, open_pipeline
 from pointpillars_trt.pipeline.base import Options, Pipeline

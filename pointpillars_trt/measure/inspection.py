@@ -1,6 +1,5 @@
 """A description of a model folder, an ONNX file, a plan or a folder of plans."""
 
-import hashlib
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,9 +12,9 @@ from pointpillars_trt.model.anatomy import Network, describe_graph
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.model.folder import BUNDLED, load_model
 from pointpillars_trt.model.graph import read_graph
-from pointpillars_trt.pipeline.ahead import MANIFEST, PLAN_SUFFIXES
+from pointpillars_trt.pipeline.ahead import PLAN_SUFFIXES
 from pointpillars_trt.pipeline.backends import open_gpu
-from pointpillars_trt.pipeline.plans import Manifest, read_manifest
+from pointpillars_trt.pipeline.plans import MANIFEST, Manifest, read_manifest, read_plan
 
 
 class Inspection(Section):
@@ -63,7 +62,7 @@ def _plan_file(path: Path) -> Inspection:
 
 
 def _built(source: str, folder: Path, manifest: Manifest, names: Sequence[str]) -> Inspection:
-    plans = {f"{name}.plan": _whole(folder / f"{name}.plan", manifest) for name in names}
+    plans = {f"{name}.plan": read_plan(folder, name, manifest) for name in names}
     try:
         networks = _loaded(plans)
     except BackendUnavailable as error:
@@ -73,13 +72,6 @@ def _built(source: str, folder: Path, manifest: Manifest, names: Sequence[str]) 
             stacklevel=1,
         )
     return Inspection(source=source, engines=manifest, networks=networks)
-
-
-def _whole(path: Path, manifest: Manifest) -> bytes:
-    plan = path.read_bytes() if path.is_file() else b""
-    if hashlib.sha256(plan).hexdigest() != manifest.plans.get(path.stem):
-        raise PointPillarsError(f"{path} is missing or damaged; run `pointpillars build` again")
-    return plan
 
 
 def _loaded(plans: dict[str, bytes]) -> list[Network]:

@@ -6,13 +6,11 @@ and a shuffle, and the head is a sum over the necks. So each neck goes through i
 at its own resolution, and only the narrow results are shuffled and added.
 """
 
-from typing import Any
-
 import numpy as np
 
 from pointpillars_trt.model.draft import Draft
 from pointpillars_trt.model.graph import attribute
-from pointpillars_trt.model.rewrite import TO_CHANNELS_LAST
+from pointpillars_trt.model.lowering import as_patches, is_tiling, layer_of, to_rows
 
 
 def split_head_among_necks(draft: Draft) -> None:
@@ -29,7 +27,7 @@ def split_head_among_necks(draft: Draft) -> None:
     assert rows and columns and width
     total, first = "", 0
     for name, stride, channels in necks:
-        cells = draft.add("Reshape", [name, np.array([-1, channels])], f"{name}.cells")
+        cells = draft.add("Reshape", [name, np.array([-1, channels])], f"{name}.pixels")
         share = np.ascontiguousarray(weight[:, first : first + channels, 0, 0])
         part = draft.add("Gemm", [cells, share, bias / len(necks)], f"{name}.head", transB=1)
         if stride > 1:
@@ -45,20 +43,16 @@ def split_head_among_necks(draft: Draft) -> None:
 def _neck_rows(draft: Draft, name: str) -> tuple[str, int, int] | None:
     """A neck's result, channels last and not yet shuffled; its stride; and its width."""
     relu = draft.producer(name, "Relu")
-    node = relu and draft.nodes.get(relu.input[0])
-    if not node or len(node.input) != 3 or not set(node.input[1:]) <= set(draft.constants):
+    node = draft.nodes.get(relu.input[0]) if relu else None
+    layer = layer_of(draft, node)
+    if not node or not layer:
         return None
-    weight, bias = (draft.constants[source] for source in node.input[1:])
-    if node.op_type == "Conv":
-        return draft.add("Transpose", [name], f"{name}.last", perm=TO_CHANNELS_LAST), 1, len(bias)
-    stride = weight.shape[-1]
-    pads: Any = attribute(node, "pads", [])
-    tiled = attribute(node, "strides", [1, 1]) == [stride] * 2 == list(weight.shape[2:])
-    if node.op_type != "ConvTranspose" or not tiled or any(pads) or weight.shape[1] != len(bias):
+    if not layer.transposed:
+        return to_rows(draft, name, layer.channels), 1, layer.channels
+    stride = layer.weight.shape[2]
+    if not is_tiling(node, layer) or layer.weight.shape[3] != stride:
         return None
-    cells = draft.add("Transpose", [node.input[0]], f"{name}.source", perm=TO_CHANNELS_LAST)
-    cells = draft.add("Reshape", [cells, np.array([-1, len(weight)])], f"{name}.source_cells")
-    matrix = weight.transpose(2, 3, 1, 0).reshape(-1, len(weight))
-    biases = np.tile(bias, stride * stride)
-    packed = draft.add("Gemm", [cells, matrix, biases], f"{node.output[0]}.packed", transB=1)
-    return draft.add("Relu", [packed], f"{name}.packed"), stride, len(bias)
+    cells, patches = to_rows(draft, node.input[0], len(layer.weight)), as_patches(layer)
+    matrix = patches.weight[:, :, 0, 0]
+    packed = draft.add("Gemm", [cells, matrix, patches.bias], f"{node.output[0]}.packed", transB=1)
+    return draft.add("Relu", [packed], f"{name}.packed"), stride, layer.channels

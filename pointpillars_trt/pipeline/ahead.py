@@ -17,10 +17,9 @@ from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.model.graph import inputs_of, read_graph
 from pointpillars_trt.model.precision import FLOAT, to_half
 from pointpillars_trt.pipeline.backends import open_gpu
-from pointpillars_trt.pipeline.plans import POINT_ROWS, read_manifest, write_plans
+from pointpillars_trt.pipeline.plans import MANIFEST, POINT_ROWS, read_manifest, write_plans
 from pointpillars_trt.records import Precision
 
-MANIFEST = "engines.yaml"
 PLAN_SUFFIXES = (".plan", ".engine", ".trt")
 
 

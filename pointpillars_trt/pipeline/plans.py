@@ -14,6 +14,8 @@ from pointpillars_trt.model.device_graphs import device_graphs
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.records import Precision
 
+MANIFEST = "engines.yaml"
+
 # The rows of a point-wise encoder, over a whole batch. The largest holds MAX_POINTS.
 POINT_ROWS = Profile(1, 2**15, 2**23)
 
@@ -30,7 +32,7 @@ class Manifest(Section):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    return read_settings(Manifest, folder / "engines.yaml")
+    return read_settings(Manifest, folder / MANIFEST)
 
 
 def write_plans(
@@ -56,7 +58,7 @@ def write_plans(
         batches=tuple(sorted({1, *batches})),
         plans={name: _digest(plan) for name, plan in plans.items()},
     )
-    write_settings(manifest, folder / "engines.yaml")
+    write_settings(manifest, folder / MANIFEST)
 
 
 def read_plans(folder: Path, model: Model, precision: Precision) -> tuple[bytes, dict[int, bytes]]:
@@ -68,15 +70,16 @@ def read_plans(folder: Path, model: Model, precision: Precision) -> tuple[bytes,
         raise PointPillarsError(
             f"the engines in {folder} are {manifest.precision}, not {precision}"
         )
+    rpn = {batch: read_plan(folder, rpn_name(batch), manifest) for batch in {1, *manifest.batches}}
+    return read_plan(folder, "pfe", manifest), rpn
 
-    def read(name: str) -> bytes:
-        path = folder / f"{name}.plan"
-        plan = path.read_bytes() if path.is_file() else b""
-        if _digest(plan) != manifest.plans.get(name):
-            raise PointPillarsError(f"{path} is missing or damaged; run `pointpillars build` again")
-        return plan
 
-    return read("pfe"), {batch: read(rpn_name(batch)) for batch in {1, *manifest.batches}}
+def read_plan(folder: Path, name: str, manifest: Manifest) -> bytes:
+    path = folder / f"{name}.plan"
+    plan = path.read_bytes() if path.is_file() else b""
+    if _digest(plan) != manifest.plans.get(name):
+        raise PointPillarsError(f"{path} is missing or damaged; run `pointpillars build` again")
+    return plan
 
 
 def exactly(batch: int) -> Profile:

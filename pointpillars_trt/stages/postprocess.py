@@ -1,5 +1,7 @@
 """The head to boxes on the CPU: threshold, rank, decode, suppress."""
 
+# Compiled with shared stages dba3d5a9.
+
 import numpy as np
 from numba import njit
 

@@ -1,5 +1,7 @@
 """Points to pillars on the CPU."""
 
+# Compiled with shared stages dba3d5a9.
+
 import numpy as np
 from numba import njit
 

@@ -1,5 +1,7 @@
 """Encoded rows to the bird's-eye canvas on the CPU."""
 
+# Compiled with shared stages dba3d5a9.
+
 import numpy as np
 from numba import njit
 

@@ -5,6 +5,8 @@ shows. It stands on the local ground, clear of walls and other objects. What is 
 and it hides what is behind. Visibility is decided in images of range by bearing and slope.
 """
 
+# Compiled with shared stages dba3d5a9.
+
 import math
 
 import numpy as np

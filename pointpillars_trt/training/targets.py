@@ -1,5 +1,7 @@
 """Which anchors answer for each box, and what they should say: the inverse of decoding."""
 
+# Compiled with shared stages dba3d5a9.
+
 import math
 
 import numpy as np

@@ -116,6 +116,7 @@ def test_other_batch_sizes_are_refused(text):
 
 
 def test_every_format_holds_the_table(bench, tmp_path):
+    pytest.importorskip("matplotlib")
     files = [tmp_path / name for name in ("t.md", "t.csv", "t.json")]
     outs = (word for file in files for word in ("--out", file))
     outcome = bench("--backend", "onnxruntime", "--precision", "fp32,fp16", *outs)
@@ -138,6 +139,7 @@ def test_every_format_holds_the_table(bench, tmp_path):
 
 
 def test_a_sweep_is_plotted(bench, tmp_path):
+    pytest.importorskip("matplotlib")
     only = "--backend", "onnxruntime", "--precision", "fp32"
     outcome = bench(*only, "--batch", "1,2", "--plot", tmp_path / "sweep.svg")
     assert "not run: 2" in outcome.out
