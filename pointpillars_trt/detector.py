@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
+
+from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import read_settings
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.backends import open_pipeline
@@ -46,6 +49,8 @@ class Detector:
     ) -> None:
         if isinstance(sensor, str | Path):
             sensor = read_settings(Sensor, Path(sensor))
+        elif not isinstance(sensor, Sensor | None):
+            raise PointPillarsError(f"sensor is a Sensor or a path, not a {type(sensor).__name__}")
         options = Options(score, threads, gpu, None if engines is None else Path(engines))
         self._pipeline = open_pipeline(load_model(model), backend, precision, options)
         self._rig = Rig(self._pipeline, sensor, surround, timed)
@@ -80,6 +85,10 @@ class Detector:
         reads float32 arrays that are already on the GPU, in place.
         """
         if isinstance(points, list | tuple):
+            if points and not hasattr(points[0], "shape") and np.ndim(points[0]) == 1:
+                raise PointPillarsError(
+                    "a list is a batch of scans; for one, pass np.asarray(points)"
+                )
             return self._rig.detect(points)
         return self._rig.detect((points,))[0]
 

@@ -34,11 +34,24 @@ class Flags(Section):
 SectionT = TypeVar("SectionT", bound=Section)
 
 
+def check_destination(path: Path, *suffixes: str) -> None:
+    """Refuse a bad name before the work starts, and before a mistyped one replaces a scan."""
+    if path.suffix.lower() not in suffixes:
+        raise PointPillarsError(
+            f"cannot write {path}: its name must end in {' or '.join(suffixes)}"
+        )
+    if path.is_dir():
+        raise PointPillarsError(f"cannot write {path}: it is a folder")
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which replaces `path` if the block succeeds."""
+    suffix, path = path.suffix, path.resolve()  # a link keeps pointing at its file
+    if path.exists() and not path.is_file():
+        raise PointPillarsError(f"cannot write {path}: it is not a file")
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    scratch = path.with_name(f".{uuid.uuid4().hex}{suffix}")
     try:
         yield scratch
         scratch.replace(path)
@@ -68,7 +81,7 @@ def read_yaml(path: Path) -> Any:
         return yaml.safe_load(path.read_bytes())
     except OSError as error:
         raise PointPillarsError(f"cannot read {path}: {error.strerror}") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise PointPillarsError(f"{path} is not valid YAML: {error}") from None
 
 

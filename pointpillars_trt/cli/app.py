@@ -30,6 +30,7 @@ app = typer.Typer(
     help="LiDAR scans to 3D boxes with PointPillars, on TensorRT and ONNX Runtime.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -48,3 +49,7 @@ def main(args: Sequence[str] | None = None) -> None:
         except (PointPillarsError, OSError) as error:
             err.print(f"error: {error}")
             sys.exit(2)
+        except SystemExit as stop:
+            if isinstance(stop.__context__, BrokenPipeError):  # as after `| head`; no check failed
+                sys.exit(141)
+            raise

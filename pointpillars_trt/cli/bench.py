@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from pointpillars_trt.cli import common
-from pointpillars_trt.errors import PointPillarsError
-from pointpillars_trt.files import write_atomic
+from pointpillars_trt.files import check_destination, write_atomic
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.base import Options
 
@@ -55,8 +54,7 @@ def command(
     rows = choose_rows(_names(backend), _names(precision))
     sizes = [] if batch is None else parse_batches(batch)
     for path in out or []:
-        if path.suffix.lower() not in FORMATS:
-            raise PointPillarsError(f"cannot write {path}: end the name in {' or '.join(FORMATS)}")
+        check_destination(path, *FORMATS)
     if plot:
         check_plot(plot)
     if not scans:

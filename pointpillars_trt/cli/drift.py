@@ -7,6 +7,7 @@ import typer
 
 from pointpillars_trt.cli import common
 from pointpillars_trt.errors import PointPillarsError
+from pointpillars_trt.files import check_destination
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.pipeline.base import Options
 
@@ -54,6 +55,10 @@ def command(
             "--save takes a name that ends in .npz, and compares nothing; "
             "check the file afterwards with --reference FILE"
         )
+    if save:
+        check_destination(save, ".npz")
+    if repro and repro.is_file():
+        raise PointPillarsError(f"{repro} is a file; --repro needs a folder")
     loaded = load_model(model)
 
     if reference.lower().endswith(".npz") or Path(reference).is_file():

@@ -61,8 +61,10 @@ def command(
 
     if results:
         lines = folder.results(results)
-        if score is not None:
+        if score is not None:  # other detectors' scores need not be from 0 to 1
             lines = {frame: boxes[boxes.scores >= score] for frame, boxes in lines.items()}
+            if not any(len(boxes.scores) for boxes in lines.values()):
+                common.err.print(f"warning: no box in {results} scores {score:g} or more")
         report = evaluate(folder, lines, score=tally_score, iou=iou)
         source = {"results": str(results)}
     else:

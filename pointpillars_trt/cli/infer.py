@@ -58,7 +58,9 @@ def command(
         float | None, Option(help="The top of the reflectance scale. Default: guessed.")
     ] = None,
     sensor: common.SensorOption = None,
-    save_sensor: Annotated[Path | None, Option(metavar="YAML", help="Save them.")] = None,
+    save_sensor: Annotated[
+        Path | None, Option(metavar="YAML", help="Write the sensor options to this file.")
+    ] = None,
     surround: common.SurroundOption = False,
     as_json: common.JsonOption = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,

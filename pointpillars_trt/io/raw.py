@@ -36,6 +36,8 @@ _MEANS, _STARTS = _MEANS.astype(np.float32), np.cumsum((0, *_WIDTHS[:-1]))
 def read_raw(content: bytes, layout: Layout, usual: int = 4) -> Array:
     """`usual` is the width to assume, unless the user or the values say otherwise."""
     _refuse_other_formats(content)
+    if layout.fields:
+        raise PointPillarsError("bare floats have no names for --fields to choose among")
     values = np.frombuffer(content, "<f4", len(content) // 4)
     _refuse_other_types(values, layout.columns)
     width = layout.columns or _evident_width(values, usual)

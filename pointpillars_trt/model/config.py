@@ -189,3 +189,9 @@ class ModelConfig(Section):
     def _head_divides_the_grid(self) -> "ModelConfig":
         self.grid.require_multiple(self.head.stride)
         return self
+
+    @model_validator(mode="after")
+    def _classes_differ(self) -> "ModelConfig":
+        if len(set(self.classes)) != len(self.classes):
+            raise ValueError(f"each class needs its own name, not {', '.join(self.classes)}")
+        return self

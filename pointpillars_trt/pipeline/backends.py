@@ -90,7 +90,11 @@ def open_pipeline(
     options: Options | None = None,
 ) -> Pipeline:
     """A backend asked for by name never falls back: it raises BackendUnavailable with the cause."""
-    options = options or Options()
+    options, backend, precision = (
+        options or Options(),
+        backend or "auto",
+        precision and precision.lower(),
+    )
     if "://" in backend:
         from pointpillars_trt.pipeline.remote import RemotePipeline
 
@@ -111,7 +115,7 @@ def open_pipeline(
     for known in offered:
         if precision in (None, known):
             return BACKENDS[backend].open(model, known, options)
-    raise BackendUnavailable(f"{backend} runs {' and '.join(offered)}, not {precision}")
+    raise BackendUnavailable(f"{backend} runs {', '.join(offered)}, not {precision}")
 
 
 def _fastest(model: Model, precision: str | None, options: Options) -> Pipeline:

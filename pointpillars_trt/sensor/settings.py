@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat
 
-from pointpillars_trt.files import Flags, write_settings
+from pointpillars_trt.files import Flags, check_destination, write_settings
 
 Unit = Literal["m", "cm", "mm", "ft"]
 METRES: dict[Unit, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048}
@@ -37,4 +37,5 @@ class Sensor(Flags):
 
     def save(self, path: str | Path) -> None:
         """Write a YAML file for `Detector(sensor=path)` and `infer --sensor`."""
+        check_destination(Path(path), ".yaml", ".yml")
         write_settings(self, Path(path))

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from pointpillars_trt.errors import require
-from pointpillars_trt.files import atomic_path
+from pointpillars_trt.files import atomic_path, check_destination
 from pointpillars_trt.viz.frames import Frame, Show
-from pointpillars_trt.viz.saving import check_destination
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -3,18 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from pointpillars_trt.errors import PointPillarsError, require
-from pointpillars_trt.files import atomic_path
-
-
-def check_destination(path: Path, *suffixes: str) -> None:
-    """Refuse a bad name before any scan is processed."""
-    if path.suffix.lower() not in suffixes:
-        raise PointPillarsError(
-            f"cannot write {path}: its name must end in {' or '.join(suffixes)}"
-        )
-    if path.is_dir():
-        raise PointPillarsError(f"cannot write {path}: it is a folder")
+from pointpillars_trt.errors import require
+from pointpillars_trt.files import atomic_path, check_destination
 
 
 def check_plot(path: Path) -> None:

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from pointpillars_trt.errors import PointPillarsError, require
-from pointpillars_trt.files import atomic_path
+from pointpillars_trt.files import atomic_path, check_destination
 from pointpillars_trt.records import Array
 from pointpillars_trt.viz import frames
 from pointpillars_trt.viz.frames import Frame, Show, class_colour, printable
-from pointpillars_trt.viz.saving import check_destination
 
 
 @contextmanager

@@ -1,0 +1,87 @@
+"""Slips of the hand that must cost neither a file nor a traceback."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pointpillars_trt import Detector, PointPillarsError
+from pointpillars_trt.files import write_atomic
+from tests.tiny import random_scan
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def scan(tmp_path):
+    random_scan().tofile(tmp_path / "scan.bin")
+    return tmp_path / "scan.bin"
+
+
+def test_a_scan_given_to_save_sensor_survives(cli, scan):
+    before = scan.read_bytes()
+    outcome = cli("infer", "--height", 1.9, "--save-sensor", scan)
+    assert (outcome.code, scan.read_bytes()) == (2, before)
+    assert "must end in .yaml" in outcome.err
+
+
+def test_fields_are_not_silently_ignored_for_bare_floats(cli, tiny_folder, scan):
+    outcome = cli("infer", scan, "--model", tiny_folder, "--fields", "y,x,z,i")
+    assert outcome.code == 2 and "no names for --fields" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("verb", "option", "name"), [("bench", "--out", "a.md"), ("drift", "--save", "a.npz")]
+)
+def test_a_folder_in_an_outputs_place_is_refused_before_the_work(cli, tmp_path, verb, option, name):
+    (tmp_path / name).mkdir()
+    outcome = cli(verb, option, tmp_path / name, "--model", "never read")
+    assert outcome.code == 2 and "it is a folder" in outcome.err
+
+
+def test_an_output_that_is_a_link_is_written_through(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    write_atomic(tmp_path / "link", "new")
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "real").read_text() == "new"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [("unknown", "2026-13-45", "not valid YAML"), ("Pedestrian", "Car", "its own name")],
+)
+def test_a_slip_in_model_yaml_is_named(tiny_folder, tmp_path, old, new, message):
+    path = shutil.copytree(tiny_folder, tmp_path / "model") / "model.yaml"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(PointPillarsError, match=message):
+        Detector(path.parent)
+
+
+def test_arguments_of_the_wrong_kind_are_explained(tiny_folder):
+    with pytest.raises(PointPillarsError, match="not a dict"):
+        Detector(tiny_folder, sensor={"height": 0})
+    with pytest.raises(PointPillarsError, match="a list is a batch"):
+        Detector(tiny_folder, "onnxruntime", "FP32")(random_scan().tolist())
+
+
+def test_a_closed_pipe_is_not_a_failed_check(tiny_folder, scan):
+    command = [sys.executable, "-m", "pointpillars_trt", "infer", "--json", "--model", tiny_folder]
+    read, write = os.pipe()
+    os.close(read)
+    run = subprocess.run([*command, scan], stdout=write, stderr=subprocess.PIPE, cwd=ROOT)
+    os.close(write)
+    assert run.returncode == 141 and b"Traceback" not in run.stderr
+
+
+def test_an_install_with_nowhere_to_cache_kernels_still_imports(tmp_path):
+    package = shutil.copytree(
+        ROOT / "pointpillars_trt", tmp_path / "pointpillars_trt", ignore=lambda *_: ["__pycache__"]
+    )
+    for place in (package / "stages/__pycache__", tmp_path / "home"):
+        place.write_text("a file is in the way, even for root")
+    environment = {"HOME": str(tmp_path / "home"), "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    command = [sys.executable, "-c", "import pointpillars_trt"]
+    run = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0 and "set NUMBA_CACHE_DIR" in run.stderr
