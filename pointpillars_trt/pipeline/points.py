@@ -42,4 +42,4 @@ def host_points(points: Any, columns: int) -> Array:
         )
     check_shape(array.shape, columns)
     with np.errstate(over="ignore"):  # too large for float32 is infinite, and so dropped
-        return array[:, :columns].astype(np.float32, order="C")
+        return array[:, :columns].astype(np.float32, order="C", copy=False)
