@@ -37,6 +37,15 @@ LARGE = GridConfig(
 )
 GRID = SMALL if SIMULATED else LARGE
 if SIMULATED:
+    from numba.cuda.simulator.kernelapi import FakeCUDAShared
+
+    def shared_array(self, shape, dtype):
+        """The simulator's own looks, then allocates, so two threads can get different arrays."""
+        caller = sys._getframe(1)
+        place = caller.f_code.co_filename, caller.f_lineno
+        return self._allocations.setdefault(place, np.full(shape, 99, dtype))
+
+    FakeCUDAShared.array = shared_array
     sys.setswitchinterval(1e-5)  # the simulator polls at every barrier
 
 
@@ -80,7 +89,7 @@ def test_the_twins_agree_in_the_simulator():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert run.returncode == 0, run.stdout
+    assert run.returncode == 0, run.stdout + run.stderr
     assert " passed, 1 skipped" in run.stdout
 
 
