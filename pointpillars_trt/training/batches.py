@@ -16,7 +16,8 @@ from pointpillars_trt.stages.boxes import Decoder, anchor_table
 from pointpillars_trt.stages.pillars import Grid, Pillars
 from pointpillars_trt.stages.preprocess import make_pillars
 from pointpillars_trt.training.augment import augmented
-from pointpillars_trt.training.dataset import MIN_POINTS, Dataset
+from pointpillars_trt.training.bank import MIN_POINTS
+from pointpillars_trt.training.dataset import Dataset
 from pointpillars_trt.training.plan import Plan
 from pointpillars_trt.training.scenes import CLASS, COUNTS, Scene, owners
 from pointpillars_trt.training.targets import TARGET_COLUMNS, assign

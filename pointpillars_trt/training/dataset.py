@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from pointpillars_trt.io.labels import class_key
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.records import Array
 from pointpillars_trt.sensor.mount import Mount
+from pointpillars_trt.training.bank import MIN_POINTS, Bank, cut_objects
 from pointpillars_trt.training.plan import Plan
 from pointpillars_trt.training.scenes import (
     BOX_COLUMNS,
@@ -24,24 +25,10 @@ from pointpillars_trt.training.scenes import (
     annotated,
     ground_under,
     is_by_beam,
-    owners,
 )
 
-MIN_POINTS = 4  # an object with fewer is neither pasted nor expected to be found
-# The bottom of a box holds a patch of road, which would give away the outline of a pasted box.
-_ROAD = 0.1
 # Points farther out than this many times the grid's corner are never brought into it.
 _REACH = 1.5
-
-
-class Bank(NamedTuple):
-    """Objects where they were seen. Those of one scan are neighbours in the list."""
-
-    points: Array  # [N, COLUMNS]
-    boxes: Array  # [M, BOX_COLUMNS]
-    starts: Array  # [M + 1] of each object's points
-    groups: list[Array]  # the objects of each scan
-    by_class: list[Array]
 
 
 class Dataset(NamedTuple):
@@ -73,30 +60,6 @@ def load_dataset(folder: KittiFolder, objects: KittiFolder | None, plan: Plan) -
         )
     _warn_if_out_of_range(bank.boxes, plan.config)
     return Dataset(scenes, bank)
-
-
-def cut_objects(scans: Iterable[tuple[Array, Array]], by_beam: bool) -> Bank:
-    clouds: list[Array] = []
-    rows, groups = [], []
-    for points, boxes in scans:
-        owner, first = owners(points, boxes), len(clouds)
-        for index, box in enumerate(boxes):
-            cloud = annotated(points[owner == index], by_beam)
-            cloud = cloud[cloud[:, 2] > box[2] - box[5] / 2 + _ROAD]
-            if box[CLASS] >= 0 and len(cloud) >= MIN_POINTS:
-                clouds.append(cloud)
-                rows.append(box)
-        if len(clouds) > first:
-            groups.append(np.arange(first, len(clouds)))
-    boxes = np.array(rows, np.float32).reshape(-1, BOX_COLUMNS)
-    labels = np.where(boxes[:, COUNTS] > 0, boxes[:, CLASS], -1)
-    return Bank(
-        points=np.concatenate(clouds or [np.empty((0, COLUMNS), np.float32)]),
-        boxes=boxes,
-        starts=np.cumsum([0, *map(len, clouds)]),
-        groups=groups,
-        by_class=[np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])],
-    )
 
 
 def _plain(scene: Scene) -> Array:

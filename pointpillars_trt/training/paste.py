@@ -15,7 +15,7 @@ from numba.extending import register_jitable
 
 from pointpillars_trt.records import Array
 from pointpillars_trt.stages.overlap import footprint, shared_area
-from pointpillars_trt.training.dataset import MIN_POINTS, Bank
+from pointpillars_trt.training.bank import MIN_POINTS, Bank
 from pointpillars_trt.training.recipe import Augmentation
 from pointpillars_trt.training.scenes import AZIMUTH, COLUMNS, GROUND, ODD_BEAM, Scene
 
@@ -28,27 +28,30 @@ _NEAR = 18.0  # nearer objects are offered less often: a few of them would hide 
 
 
 def paste(scene: Scene, bank: Bank, settings: Augmentation, rng: np.random.Generator) -> Scene:
-    groups = [bank.groups[i] for i in rng.integers(len(bank.groups), size=settings.groups)]
-    singles = [kind[rng.integers(len(kind), size=settings.singles)] for kind in bank.by_class]
-    chosen = np.concatenate(groups + singles)
-    if not len(chosen) or not len(scene.points):
+    lots = [bank.groups[i] for i in rng.integers(len(bank.groups), size=settings.groups)]
+    for parties in bank.by_class:
+        lots += [parties[i] for i in rng.integers(len(parties), size=settings.singles)]
+    if not lots or not len(scene.points):
         return scene
-    # A group moves as one, which keeps rows of parked cars and the way that they hide each other.
-    sizes = [len(group) for group in groups] + [1] * sum(map(len, singles))
-    side = np.repeat(rng.choice([-1.0, 1.0], len(sizes)), sizes)
-    turn = np.repeat(rng.normal(0, 0.12, len(sizes)), sizes)
-    boxes = bank.boxes[chosen]
+    # A lot moves as one, which keeps rows of parked cars and the way that they hide each other.
+    chosen, sizes = np.concatenate(lots), np.array([len(lot) for lot in lots])
+    lot, first = np.repeat(np.arange(len(lots)), sizes), np.cumsum(sizes) - sizes
+    party = np.unique(lot * len(bank.boxes) + bank.leaders[chosen], return_inverse=True)[1]
+    boxes, side = bank.boxes[chosen], rng.choice([-1.0, 1.0], len(lots))[lot]
     bearing, distance = side * np.arctan2(boxes[:, 1], boxes[:, 0]), np.hypot(*boxes[:, :2].T)
     view = float(scene.points[:, AZIMUTH].min()), float(scene.points[:, AZIMUTH].max())
-    alone = np.repeat(sizes, sizes) == 1
-    turn[alone] = rng.uniform(*view, alone.sum()) - bearing[alone]
+    # A street keeps near to its direction, while a party on its own may stand anywhere.
+    is_street = np.bincount(lot, party != party[first][lot]) > 0
+    anywhere = rng.uniform(*view, len(lots)) - bearing[first]
+    turn = np.where(is_street, rng.normal(0, 0.12, len(lots)), anywhere)[lot]
 
     boxes[:, 0], boxes[:, 1] = distance * np.cos(bearing + turn), distance * np.sin(bearing + turn)
     boxes[:, 3:6] *= 1 + settings.object_scale * rng.uniform(-1, 1, (len(chosen), 3))
     boxes[:, 6] = side * boxes[:, 6] + turn + rng.normal(0, 0.03, len(chosen))
-    order = np.argsort(distance)
     crowding = rng.uniform(0.2, 1.4)  # quiet scenes leave the background in sight
-    order = order[rng.random(len(order)) < np.minimum(distance[order] / _NEAR, 1) * crowding]
+    comes = rng.random(len(chosen))[party] < np.minimum(distance / _NEAR, 1) * crowding
+    order = np.argsort(distance)
+    order = order[comes[order]]
     looks = np.column_stack(
         [
             side,
@@ -57,7 +60,7 @@ def paste(scene: Scene, bank: Bank, settings: Augmentation, rng: np.random.Gener
             np.minimum(rng.uniform(0.4, 3, len(chosen)), 1),  # the share of points that return
         ]
     )
-    offers = chosen[order], boxes[order], looks[order]
+    offers = chosen[order], party[order], boxes[order], looks[order]
     luck = rng.random(1021)
     return Scene(*_paste(*scene, bank.points, bank.boxes, bank.starts, *offers, *view, luck))
 
@@ -116,10 +119,13 @@ def _ground_at(ground: Array, x: float, y: float, unknown: float) -> float:
 
 
 @register_jitable
-def _has_room(box: Array, others: Array, count: int, obstacles: Array) -> bool:
+def _has_room(box: Array, party: int, others: Array, parties: Array, obstacles: Array) -> bool:
+    """Its own party is never in a box's way: they stood so in life."""
     own = footprint(box[0], box[1], box[3] + 0.2, box[4] + 0.2, box[6])
-    for index in range(count):
+    for index in range(len(others)):
         other = others[index]
+        if parties[index] == party:
+            continue
         if shared_area(own, footprint(other[0], other[1], other[3], other[4], other[6])) > 0:
             return False
     along, across = int(box[3] / _OBSTACLE_CELL) + 1, int(box[4] / _OBSTACLE_CELL) + 1
@@ -165,6 +171,7 @@ def _paste(
     bank_boxes: Array,
     starts: Array,
     chosen: Array,
+    parties: Array,
     offered: Array,
     looks: Array,
     view_start: float,
@@ -180,9 +187,10 @@ def _paste(
     shadow = np.full((_BEARINGS, _SLOPES), np.inf, np.float32)
     out = np.empty((room, points.shape[1]), np.float32)
     placed, count, used = np.concatenate((boxes, offered)), len(boxes), 0
+    placed_parties = np.full(len(placed), -1)
     for offer, source in enumerate(chosen):
         old, new, look = bank_boxes[source], offered[offer], looks[offer]
-        if not _has_room(new, placed, count, obstacles):
+        if not _has_room(new, parties[offer], placed[:count], placed_parties, obstacles):
             continue
         new[2] = _ground_at(ground, new[0], new[1], old[2] - old[5] / 2) + new[5] / 2 + look[1]
         turns = math.cos(old[6]), math.sin(old[6]), math.cos(new[6]), math.sin(new[6])
@@ -198,6 +206,7 @@ def _paste(
             _cast_shadow(out, used, end, shadow)
             for column in range(len(new)):
                 placed[count, column] = new[column]
+            placed_parties[count] = parties[offer]
             count, used = count + 1, end
     for index in range(len(points)):
         column, row, distance = _pixel(points, index)

@@ -65,7 +65,7 @@ class Augmentation(Section):
 
     splice: Fraction = 0.6  # chance that a sector comes from another scan
     groups: NonNegativeInt = 12  # scans whose objects are offered for pasting together
-    singles: NonNegativeInt = 7  # further objects offered, of each class
+    singles: NonNegativeInt = 7  # further lone objects or parties offered, of each class
     object_scale: Spread = 0.04
     mirror: Fraction = 0.5
     rotation: Annotated[float, Field(ge=0, le=math.pi)] = 0.9  # at most; small turns are likelier

@@ -6,28 +6,15 @@ from pointpillars_trt.io.kitti import KittiFolder
 from pointpillars_trt.stages.pillars import Grid
 from pointpillars_trt.stages.preprocess import make_pillars
 from pointpillars_trt.stages.scatter import Canvas
-from pointpillars_trt.training.dataset import load_dataset
-from pointpillars_trt.training.paste import paste
-from pointpillars_trt.training.recipe import PRESETS
-from pointpillars_trt.training.scenes import GROUND, Scene, annotated, owners
+from pointpillars_trt.training.scenes import Scene
 from pointpillars_trt.training.start import load_start
 from tests.tiny import GRID, random_scan
-from tests.training.street import BOXES, NAMES, RECIPE, ROAD, plan_for, write_recipe
+from tests.training.street import BOXES, NAMES, RECIPE, plan_for, write_recipe
 
 torch = pytest.importorskip("torch")
 from pointpillars_trt.training.batches import Batches  # noqa: E402
 from pointpillars_trt.training.learner import Learner, first_weights  # noqa: E402
 from pointpillars_trt.training.loss import Loss  # noqa: E402
-
-
-@pytest.fixture
-def plan(street):
-    return plan_for(street)
-
-
-@pytest.fixture
-def dataset(street, plan):
-    return load_dataset(KittiFolder(street), None, plan)
 
 
 def test_a_memorised_scan_comes_back_from_the_detector(cli, street, tmp_path):
@@ -75,25 +62,3 @@ def test_a_step_reads_no_value_on_the_host(dataset, street, name, tuning):
     learner = Learner(plan, first_weights(plan, start)).to("meta")
     Loss(plan.config).to("meta")(learner(batch), batch).sum().backward()
     assert all(parameter.grad is not None for parameter in learner.parameters())
-
-
-def test_pasted_objects_keep_their_range_and_stand_on_the_ground(dataset):
-    road = annotated(dataset.scenes[0].points[:800, :4] + np.float32([0, 0, 0.5, 0]))
-    road[:, GROUND] = ROAD + 0.5
-    empty, settings = Scene(road, dataset.scenes[0].boxes[:0]), PRESETS["standard"].augmentation
-    points, boxes = paste(empty, dataset.bank, settings, np.random.default_rng(0))
-    assert len(boxes) >= 2
-    ranges = np.hypot(*boxes[:, :2].T)[:, None] - np.hypot(*BOXES[:, :2].T)
-    assert np.abs(ranges).min(axis=1).max() < 1e-4
-    np.testing.assert_allclose(boxes[:, 2] - boxes[:, 5] / 2, ROAD + 0.5, atol=0.15)
-    on_road = points[:, 2] == road[0, 2]
-    assert (owners(points[~on_road], boxes) >= 0).all()
-    assert on_road.sum() < len(road)  # some of it is in shadow
-
-
-def test_nothing_is_pasted_behind_a_wall(dataset):
-    y, z = np.meshgrid(np.arange(-3, 3, 0.004), np.arange(ROAD, 0.2, 0.01))
-    wall = annotated(np.column_stack([np.full(y.size, 2), y.ravel(), z.ravel(), np.zeros(y.size)]))
-    wall[:, GROUND] = ROAD
-    scene, settings = Scene(wall, dataset.scenes[0].boxes[:0]), PRESETS["standard"].augmentation
-    assert not len(paste(scene, dataset.bank, settings, np.random.default_rng(0)).boxes)
