@@ -3,6 +3,9 @@
 That encoder pools with one dilated convolution across a pillar's slots, so it reads only every
 third slot, yet the layer before it computes them all. Here the slots are picked first, and both
 convolutions become matrix products whose result is already a row for each pillar.
+
+Most slots are empty, and their activations add up to a large constant that the pool's bias takes
+away again. An engine that sums in FP16 would lose the result in that, so an empty slot is made zero.
 """
 
 from typing import Any
@@ -34,8 +37,11 @@ def skip_unread_slots(draft: Draft, slots: int) -> None:
     picked = draft.add("Gather", [lift.input[0], read], "slots.picked", axis=3)
     rows = draft.add("Transpose", [picked], "slots.last", perm=[0, 2, 3, 1])
     rows = draft.add("Reshape", [rows, np.array([-1, lift_weight.shape[1]])], "slots.rows")
-    lifted = draft.add("Gemm", [rows, lift_weight[:, :, 0, 0], lift_bias], "slots.lifted", transB=1)
-    lifted = draft.add("Relu", [lifted], "slots.relu")
+    empty = np.maximum(lift_bias, 0)
+    lift_layer = [lift_weight[:, :, 0, 0], lift_bias - empty]
+    lifted = draft.add("Gemm", [rows, *lift_layer], "slots.lifted", transB=1)
+    lifted = draft.add("Max", [lifted, -empty], "slots.relu")
     pillars = draft.add("Reshape", [lifted, np.array([-1, taps * channels])], "slots.pillars")
     weight = pool_weight[:, :, 0].transpose(0, 2, 1).reshape(outputs, -1)
-    draft.add("Gemm", [pillars, weight, pool_bias], "encoded", transB=1)
+    bias = pool_bias + weight @ np.tile(empty, taps)
+    draft.add("Gemm", [pillars, weight, bias], "encoded", transB=1)

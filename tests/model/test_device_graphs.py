@@ -31,10 +31,13 @@ def test_a_head_split_among_the_necks_is_the_same_head(precision, tolerance):
     )
 
 
-def test_skipping_unread_slots_gives_the_dilated_pool():
-    def weights(*shape):
-        return RNG.normal(size=shape).astype("f4")
+def weights(*shape):
+    return RNG.normal(size=shape).astype("f4")
 
+
+@pytest.fixture
+def encoder():
+    """The last layers of an eight-input encoder, for five pillars of ten slots."""
     draft = Draft(
         [Tensor("x", FLOAT, (1, 9, 5, 10))], [Tensor("encoded.stored", FLOAT, (1, 6, 5, 1))]
     )
@@ -42,8 +45,18 @@ def test_skipping_unread_slots_gives_the_dilated_pool():
         "Relu", [draft.add("Conv", ["x", weights(8, 9, 1, 1), weights(8)], "a")], "b"
     )
     draft.add("Conv", [lifted, weights(6, 8, 1, 4), weights(6)], "encoded.stored", dilations=[1, 3])
+    return draft
+
+
+def test_skipping_unread_slots_gives_the_dilated_pool(encoder):
     x = weights(1, 9, 5, 10)
-    want = run(draft.finish("pfe"), x=x)[0, :, :, 0].T
-    skip_unread_slots(draft, slots=10)
-    draft.outputs = [Tensor("encoded", FLOAT, (5, 6))]
-    np.testing.assert_allclose(run(draft.finish("pfe"), x=x), want, atol=1e-4)
+    want = run(encoder.finish("pfe"), x=x)[0, :, :, 0].T
+    skip_unread_slots(encoder, slots=10)
+    encoder.outputs = [Tensor("encoded", FLOAT, (5, 6))]
+    np.testing.assert_allclose(run(encoder.finish("pfe"), x=x), want, atol=1e-4)
+
+
+def test_an_empty_slot_adds_nothing_to_the_pools_sum(encoder):
+    skip_unread_slots(encoder, slots=10)
+    encoder.outputs = [Tensor("slots.pillars", FLOAT, (5, 32))]
+    assert not run(encoder.finish("pfe"), x=np.zeros((1, 9, 5, 10), "f4")).any()
