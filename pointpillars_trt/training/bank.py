@@ -2,7 +2,7 @@
 
 # Compiled with shared stages dba3d5a9.
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +30,12 @@ class Bank(NamedTuple):
     starts: Array  # [M + 1] of each object's points
     leaders: Array  # [M] one object that stands for each object's party
     groups: list[Array]  # the objects of each scan
-    by_class: list[list[Array]]  # the parties that hold each class
+    by_class: dict[str, list[Array]]  # the parties that hold each class
 
 
-def cut_objects(scans: Iterable[tuple[Array, Array]], by_beam: bool) -> Bank:
+def cut_objects(
+    scans: Iterable[tuple[Array, Array]], classes: Sequence[str], by_beam: bool
+) -> Bank:
     clouds: list[Array] = []
     rows, groups = [], []
     for points, boxes in scans:
@@ -60,7 +62,7 @@ def cut_objects(scans: Iterable[tuple[Array, Array]], by_beam: bool) -> Bank:
         starts=np.cumsum([0, *map(len, clouds)]),
         leaders=leaders,
         groups=groups,
-        by_class=[by_class[label] for label in sorted(by_class)],
+        by_class={classes[label]: by_class[label] for label in sorted(by_class)},
     )
 
 

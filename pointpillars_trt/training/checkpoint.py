@@ -2,16 +2,16 @@
 
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pointpillars_trt.errors import PointPillarsError
-from pointpillars_trt.files import atomic_path
+from pointpillars_trt.files import atomic_path, validate
 from pointpillars_trt.training.loss import TERMS
 from pointpillars_trt.training.plan import Plan
 
@@ -39,19 +39,18 @@ class Checkpoint:
         self._saved = self._read() if path.exists() else None
         self.history = History(**self._saved["history"]) if self._saved else History()
 
-    def restore(self, learner: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+    def restore(self, parts: Mapping[str, Any]) -> None:
         """Weights are copied in place, so a recorded CUDA graph still finds them."""
         if self._saved:
-            learner.load_state_dict(self._saved["learner"])
-            optimiser.load_state_dict(self._saved["optimiser"])
+            for name, part in parts.items():
+                part.load_state_dict(self._saved[name])
 
-    def save(self, learner: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+    def save(self, parts: Mapping[str, Any]) -> None:
         state = {
             "format_version": FORMAT_VERSION,
             "plan": self._plan,
             "history": vars(self.history),
-            "learner": learner.state_dict(),
-            "optimiser": optimiser.state_dict(),
+            **{name: part.state_dict() for name, part in parts.items()},
         }
         with atomic_path(self.path) as scratch, scratch.open("wb") as file:
             torch.save(state, file)
@@ -69,7 +68,9 @@ class Checkpoint:
             ) from None
         if version != FORMAT_VERSION:
             raise PointPillarsError(f"{self.path} needs a newer release of pointpillars_trt")
-        if changes := list(_changes(saved["plan"], self._plan)):
+        # A key that is newer than the file takes its default, which is how that run trained.
+        plan = validate(Plan, saved["plan"], str(self.path)).model_dump(mode="json")
+        if changes := list(_changes(plan, self._plan)):
             raise PointPillarsError(
                 f"{self.path} is from another run: {'; '.join(changes[:3])}. "
                 f"To resume, repeat that run's command and recipe; or {remedy}"

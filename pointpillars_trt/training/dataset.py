@@ -52,7 +52,7 @@ def load_dataset(folder: KittiFolder, objects: KittiFolder | None, plan: Plan) -
     cuttings = (
         ((_plain(s), s.boxes) for s in scenes) if objects is None else _labelled(objects, plan)
     )
-    bank = cut_objects(cuttings, by_beam)
+    bank = cut_objects(cuttings, plan.config.classes, by_beam)
     if not bank.by_class:
         raise PointPillarsError(
             f"no label of {', '.join(plan.config.classes)} has {MIN_POINTS} points or more in its "

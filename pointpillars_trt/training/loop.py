@@ -1,8 +1,6 @@
 """From a dataset and a plan to a model."""
 
 import math
-import os
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -19,6 +17,7 @@ from pointpillars_trt.model.weights import Weights, to_graphs
 from pointpillars_trt.training.batches import Batch, Batches
 from pointpillars_trt.training.checkpoint import Checkpoint, History
 from pointpillars_trt.training.dataset import Dataset
+from pointpillars_trt.training.feed import feed
 from pointpillars_trt.training.learner import Learner
 from pointpillars_trt.training.loss import TERMS
 from pointpillars_trt.training.plan import Plan
@@ -82,13 +81,13 @@ def train(
     batches = Batches(dataset, plan)  # compiles the kernels once, before the workers are forked
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     on_gpu = device.type == "cuda"
-    buffers = _buffers(batches, history.steps, workers, on_gpu)
+    buffers = feed(batches, history.steps, workers, plan.optimisation.reuse, device)
     report(f"training on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
     torch.backends.cudnn.benchmark = True
     learner = Learner(plan, weights)
     learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     stepper = Stepper(learner, batches, plan, device)
-    checkpoint.restore(learner, stepper.optimiser)
+    checkpoint.restore(stepper.state)
 
     def export() -> Model:
         model = Model(plan.config, *to_graphs(learner.folded(), plan.config, np.float16))
@@ -106,7 +105,7 @@ def train(
                 raise PointPillarsError("training diverged; lower optimisation.rate in the recipe")
             due = int(progress.done * _VALIDATIONS) > int(done * _VALIDATIONS)
             if stop or due or history.seconds > saved + _SAVE_SECONDS:
-                checkpoint.save(learner, stepper.optimiser)
+                checkpoint.save(stepper.state)
                 watchers.draw(history)
                 saved = history.seconds
         report(str(progress))  # after saving: Ctrl-C also ends whatever reads a pipe
@@ -115,23 +114,8 @@ def train(
             export()
     if plan.architecture:
         settling = islice(buffers, min(_SETTLING_BATCHES, history.steps // 10 + 1))
-        _settle(learner, (batches.unpack(buffer.to(device)) for buffer in settling))
+        _settle(learner, map(batches.unpack, settling))
     return export()
-
-
-def _buffers(batches: Batches, first: int, workers: int, pinned: bool) -> Iterator[Tensor]:
-    """Forked workers share the scans. In a process group of their own, they outlast Ctrl-C."""
-    forks = workers > 0 and sys.platform == "linux"
-    loader = torch.utils.data.DataLoader(
-        batches,
-        batch_size=None,
-        sampler=range(first, sys.maxsize),
-        num_workers=workers,
-        pin_memory=pinned,
-        multiprocessing_context="fork" if forks else None,
-        worker_init_fn=(lambda _: os.setpgid(0, 0)) if forks else None,
-    )
-    return iter(loader)
 
 
 def rate_at(done: float) -> float:

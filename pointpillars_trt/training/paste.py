@@ -1,6 +1,6 @@
 """Pasting objects as the sensor would have seen them.
 
-An object is turned about the sensor, so it keeps its range, its density and the side that it
+An object is turned about the sensor, so it keeps its density and the side that it
 shows. It stands on the local ground, clear of walls and other objects. What is nearer hides it,
 and it hides what is behind. Visibility is decided in images of range by bearing and slope.
 """
@@ -29,8 +29,8 @@ _NEAR = 18.0  # nearer objects are offered less often: a few of them would hide 
 
 def paste(scene: Scene, bank: Bank, settings: Augmentation, rng: np.random.Generator) -> Scene:
     lots = [bank.groups[i] for i in rng.integers(len(bank.groups), size=settings.groups)]
-    for parties in bank.by_class:
-        lots += [parties[i] for i in rng.integers(len(parties), size=settings.singles)]
+    for name, parties in bank.by_class.items():
+        lots += [parties[i] for i in rng.integers(len(parties), size=settings.singles_of(name))]
     if not lots or not len(scene.points):
         return scene
     # A lot moves as one, which keeps rows of parked cars and the way that they hide each other.
@@ -44,6 +44,9 @@ def paste(scene: Scene, bank: Bank, settings: Augmentation, rng: np.random.Gener
     is_street = np.bincount(lot, party != party[first][lot]) > 0
     anywhere = rng.uniform(*view, len(lots)) - bearing[first]
     turn = np.where(is_street, rng.normal(0, 0.12, len(lots)), anywhere)[lot]
+    farther = 1 + settings.object_range * rng.uniform(-0.5, 1, len(lots))[lot]
+    # A party moves by one length, so that its members stay as close.
+    distance += (farther - 1) * (np.bincount(party, distance) / np.bincount(party))[party]
 
     boxes[:, 0], boxes[:, 1] = distance * np.cos(bearing + turn), distance * np.sin(bearing + turn)
     boxes[:, 3:6] *= 1 + settings.object_scale * rng.uniform(-1, 1, (len(chosen), 3))
@@ -57,7 +60,8 @@ def paste(scene: Scene, bank: Bank, settings: Augmentation, rng: np.random.Gener
             side,
             rng.normal(-0.001 * distance, 0.03 + 0.0012 * distance),  # above the ground, as labels
             1 + settings.reflectance * rng.uniform(-1, 1, len(chosen)),
-            np.minimum(rng.uniform(0.4, 3, len(chosen)), 1),  # the share of points that return
+            # The share of points that return. Fewer rays meet what is farther.
+            np.minimum(rng.uniform(0.4, 3, len(chosen)), 1) / farther**2,
         ]
     )
     offers = chosen[order], party[order], boxes[order], looks[order]

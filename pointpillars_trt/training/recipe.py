@@ -25,6 +25,7 @@ Spread = Annotated[float, Field(ge=0, le=0.5)]
 _KITTI_LOOKALIKES = {"Van": "Car", "Person_sitting": "Pedestrian"}
 # With BatchNorm folded in, nothing steadies a layer whose input moves, so steps must be small.
 _TUNING_RATE = 4e-4
+_SINGLES = 7
 
 
 class GridChanges(Section):
@@ -65,8 +66,10 @@ class Augmentation(Section):
 
     splice: Fraction = 0.6  # chance that a sector comes from another scan
     groups: NonNegativeInt = 12  # scans whose objects are offered for pasting together
-    singles: NonNegativeInt = 7  # further lone objects or parties offered, of each class
+    # Further lone objects or parties offered: of each class, or by class name.
+    singles: NonNegativeInt | dict[str, NonNegativeInt] = _SINGLES
     object_scale: Spread = 0.04
+    object_range: Spread = 0.0  # the most that an object moves away; it comes nearer by half that
     mirror: Fraction = 0.5
     rotation: Annotated[float, Field(ge=0, le=math.pi)] = 0.9  # at most; small turns are likelier
     tilt: Spread = 0.008  # this and the next three are standard deviations
@@ -77,6 +80,12 @@ class Augmentation(Section):
     reflectance: Spread = 0.2
     half_beams: Fraction = 0.15  # chance that every other beam is dropped
 
+    def singles_of(self, name: str) -> int:
+        if isinstance(self.singles, int):
+            return self.singles
+        counts = {class_key(key): count for key, count in self.singles.items()}
+        return counts.get(class_key(name), _SINGLES)
+
 
 class Optimisation(Section):
     batch: PositiveInt = 16
@@ -84,6 +93,8 @@ class Optimisation(Section):
     points: PositiveInt = 15000  # room in a batch for each sample; denser scans are given more
     rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.05
+    method: Literal["adamw", "muon"] = "adamw"
+    reuse: Annotated[int, Field(ge=1, le=8)] = 1  # steps that each batch serves
     cuda_graph: bool = True
 
 

@@ -8,13 +8,17 @@ from torch import Tensor
 from pointpillars_trt.training.batches import Batches
 from pointpillars_trt.training.learner import Learner
 from pointpillars_trt.training.loss import Loss
+from pointpillars_trt.training.muon import Muon
 from pointpillars_trt.training.plan import Plan
 
 _MAX_GRADIENT = 5.0
 
 
 class Stepper:
-    """On a GPU the forward and backward passes are recorded once, and replayed as a CUDA graph."""
+    """On a GPU the forward and backward passes are recorded once, and replayed as a CUDA graph.
+
+    `state` names all that a checkpoint must hold.
+    """
 
     def __init__(
         self, learner: Learner, batches: Batches, plan: Plan, device: torch.device
@@ -23,14 +27,20 @@ class Stepper:
         self._buffer = batches[0].to(device)
         self._batch = batches.unpack(self._buffer)
         self._parameters = list(learner.parameters())
-        settings = plan.optimisation
+        settings, layers = plan.optimisation, learner.backbone.layers
+        hidden = [p for p in layers.parameters() if p.ndim > 1 and settings.method == "muon"]
+        rest = [p for p in self._parameters if not any(p is other for other in hidden)]
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in self._parameters if p.ndim > 1]},
-            {"params": [p for p in self._parameters if p.ndim == 1], "weight_decay": 0.0},
+            {"params": [p for p in rest if p.ndim > 1]},
+            {"params": [p for p in rest if p.ndim == 1], "weight_decay": 0.0},
         ]
-        self.optimiser = torch.optim.AdamW(
-            groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay
+        self._muon = Muon(hidden, settings.weight_decay).to(device)
+        self._adam = torch.optim.AdamW(
+            groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
         )
+        self.state: dict[str, Any] = {"learner": learner, "optimiser": self._adam}
+        if hidden:
+            self.state["muon"] = self._muon
         self._graph: torch.cuda.CUDAGraph | None = None
         if device.type == "cuda" and settings.cuda_graph:
             self._record()
@@ -38,20 +48,23 @@ class Stepper:
     def __call__(self, buffer: Tensor, rate: float) -> Tensor:
         """Learn from a packed batch. Returns its losses, on the device, until the next call."""
         self._buffer.copy_(buffer, non_blocking=True)
+        self._muon.rate.fill_(rate)
         if self._graph is None:
             self._differentiate()
         else:
             self._graph.replay()
-        torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT)
-        for group in self.optimiser.param_groups:
+        for group in self._adam.param_groups:
             group["lr"] = rate
-        self.optimiser.step()
+        self._adam.step()
         return self._losses
 
     def _differentiate(self) -> None:
-        self.optimiser.zero_grad(set_to_none=True)
+        """Also takes Muon's step, whose rate is zero until the first call."""
+        self._learner.zero_grad(set_to_none=True)
         losses = self._loss(self._learner(self._batch), self._batch)
         losses.sum().backward()
+        torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT)
+        self._muon.step()
         self._losses = losses.detach()
 
     def _record(self) -> None:

@@ -26,6 +26,10 @@ RECIPE = {
 }
 
 
+def optimised(**changes):
+    return RECIPE | {"optimisation": RECIPE["optimisation"] | changes}
+
+
 def scan(boxes=BOXES):
     rng = np.random.default_rng(0)
     clouds = [rng.uniform([0.5, -6, ROAD, 0], [15, 6, ROAD, 0.3], (800, 4))]

@@ -11,7 +11,7 @@ from tests.training.street import BOXES, ROAD, scan
 def people(*sideways):
     """A bank of one scan, in which people stand abreast 20 m ahead."""
     boxes = np.float32([[20, y, ROAD + 0.85, 0.7, 0.55, 1.7, 0, 0, 1] for y in sideways])
-    return cut_objects([(scan(boxes), boxes)], by_beam=False)
+    return cut_objects([(scan(boxes), boxes)], ["Pedestrian"], by_beam=False)
 
 
 def test_pasted_objects_keep_their_range_and_stand_on_the_ground(dataset):
@@ -45,17 +45,34 @@ def test_nothing_is_pasted_behind_a_wall(dataset):
     ],
 )
 def test_people_who_all_but_touch_are_one_party(sideways, parties):
-    (found,) = people(*sideways).by_class
+    (found,) = people(*sideways).by_class.values()
     assert sorted(party.tolist() for party in found) == parties
+
+
+def pasted_on_a_road(bank, **settings):
+    road = annotated(scan([]))
+    road[:, GROUND] = ROAD
+    empty, settings = Scene(road, bank.boxes[:0]), Augmentation(**settings)
+    scenes = [paste(empty, bank, settings, np.random.default_rng(seed)) for seed in range(20)]
+    return [scene for scene in scenes if len(scene.boxes)]
+
+
+def test_an_object_that_moves_away_returns_fewer_points():
+    scenes = pasted_on_a_road(people(0), groups=0, singles=1, object_range=0.5)
+    factors = np.array([np.hypot(*boxes[0, :2]) / 20 for _, boxes in scenes])
+    assert 0.75 <= factors.min() < 0.9 and 1.3 < factors.max() <= 1.5
+    counts = np.array([(owners(*scene) == 0).sum() for scene in scenes])
+    assert (counts <= 220 / factors**2).all() and counts.max() > 170
+
+
+@pytest.mark.parametrize(("singles", "any_"), [({"pedestrian": 0}, False), ({"Car": 0}, True)])
+def test_singles_can_be_set_for_one_class(singles, any_):
+    assert bool(pasted_on_a_road(people(0), groups=0, singles=singles)) == any_
 
 
 @pytest.mark.parametrize(("groups", "singles"), [(1, 0), (0, 1)])
 def test_a_close_pair_is_pasted_as_a_pair(groups, singles):
-    road = annotated(scan([]))
-    road[:, GROUND] = ROAD
-    bank, settings = people(0, 0.6), Augmentation(groups=groups, singles=singles)
-    empty = Scene(road, bank.boxes[:0])
-    pasted = [paste(empty, bank, settings, np.random.default_rng(seed)).boxes for seed in range(20)]
-    pairs = np.array([boxes for boxes in pasted if len(boxes)])
+    scenes = pasted_on_a_road(people(0, 0.6), groups=groups, singles=singles)
+    pairs = np.array([scene.boxes for scene in scenes])
     assert len(pairs) >= 10 and pairs.shape[1] == 2
     np.testing.assert_allclose(np.hypot(*(pairs[:, 0] - pairs[:, 1])[:, :2].T), 0.6, atol=1e-4)

@@ -1,9 +1,10 @@
 import signal
+from functools import partial
 from itertools import count
 
 import pytest
 
-from tests.training.street import RECIPE, write_recipe
+from tests.training.street import RECIPE, optimised, write_recipe
 
 torch = pytest.importorskip("torch")
 from pointpillars_trt.training import loop  # noqa: E402
@@ -29,7 +30,9 @@ def train(cli, street, tmp_path, monkeypatch):
     return run
 
 
-def test_an_interrupted_run_ends_with_the_same_weights(train, tmp_path):
+@pytest.mark.parametrize("method", ["adamw", "muon"])
+def test_an_interrupted_run_ends_with_the_same_weights(train, tmp_path, method):
+    train = partial(train, recipe=optimised(method=method))
     assert train("whole").code == 0
     assert train(stop=signal.SIGINT).code == 130
     resumed = train(workers=1)
@@ -39,10 +42,22 @@ def test_an_interrupted_run_ends_with_the_same_weights(train, tmp_path):
     assert not (tmp_path / "out" / "checkpoint.pt").exists()
 
 
+def test_a_checkpoint_from_before_a_recipe_key_existed_resumes(train, tmp_path):
+    assert train(stop=signal.SIGINT).code == 130
+    saved = torch.load(path := tmp_path / "out" / "checkpoint.pt")
+    del saved["plan"]["augmentation"]["object_range"]
+    del saved["plan"]["optimisation"]["method"], saved["plan"]["optimisation"]["reuse"]
+    for group in saved["optimiser"]["param_groups"]:
+        group["fused"] = None
+    torch.save(saved, path)
+    resumed = train()
+    assert resumed.code == 0 and "resuming from step 3" in resumed.err
+
+
 def test_another_recipe_is_refused_and_the_checkpoint_kept(train, tmp_path):
     assert train(stop=signal.SIGTERM).code == 130
     before = (tmp_path / "out" / "checkpoint.pt").read_bytes()
-    outcome = train(recipe=RECIPE | {"optimisation": RECIPE["optimisation"] | {"rate": 0.5}})
+    outcome = train(recipe=optimised(rate=0.5))
     assert outcome.code == 2 and "optimisation.rate was 0.02, and is now 0.5" in outcome.err
     assert (tmp_path / "out" / "checkpoint.pt").read_bytes() == before
 

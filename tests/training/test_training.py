@@ -9,22 +9,40 @@ from pointpillars_trt.stages.scatter import Canvas
 from pointpillars_trt.training.scenes import Scene
 from pointpillars_trt.training.start import load_start
 from tests.tiny import GRID, random_scan
-from tests.training.street import BOXES, NAMES, RECIPE, plan_for, write_recipe
+from tests.training.street import BOXES, NAMES, RECIPE, optimised, plan_for, write_recipe
 
 torch = pytest.importorskip("torch")
 from pointpillars_trt.training.batches import Batches  # noqa: E402
+from pointpillars_trt.training.feed import reused  # noqa: E402
 from pointpillars_trt.training.learner import Learner, first_weights  # noqa: E402
 from pointpillars_trt.training.loss import Loss  # noqa: E402
+from pointpillars_trt.training.muon import orthogonal  # noqa: E402
 
 
-def test_a_memorised_scan_comes_back_from_the_detector(cli, street, tmp_path):
-    options = "--recipe", write_recipe(street), "--steps", 200, "--workers", 0
+@pytest.mark.parametrize("method", ["adamw", "muon"])
+def test_a_memorised_scan_comes_back_from_the_detector(cli, street, tmp_path, method):
+    recipe = write_recipe(street, optimised(method=method))
+    options = "--recipe", recipe, "--steps", 200, "--workers", 0
     outcome = cli("train", street, "--out", tmp_path, *options)
     assert outcome.code == 0 and "samples/s" in outcome.err
     found = Detector(tmp_path, "onnxruntime")(KittiFolder(street).points("a"))
     order = np.argsort(found.boxes[:, 0])
     assert [found.labels[index] for index in order] == NAMES
     np.testing.assert_allclose(found.boxes[order], BOXES, atol=0.1)
+
+
+@pytest.mark.parametrize("shape", [(2, 16, 72), (3, 40, 8)])
+def test_muon_keeps_an_updates_directions_and_evens_their_sizes(shape):
+    matrices = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 1e-4
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    sizes = left.mT @ orthogonal(matrices) @ right.mT
+    np.testing.assert_allclose(sizes, torch.diag_embed(sizes.diagonal(0, 1, 2)), atol=1e-3)
+    np.testing.assert_allclose(sizes.diagonal(0, 1, 2), 0.9, atol=0.3)
+
+
+def test_a_batch_is_reused_only_after_a_gap():
+    assert list(reused(iter("abc"), 1)) == list("abc")
+    assert list(reused(iter("abcdef"), 3, gap=2)) == list("abcadbecafdb")
 
 
 def test_a_window_holds_what_inference_draws_there(dataset, street):
