@@ -42,7 +42,8 @@ def gpu_rows(inputs: Inputs) -> dict[str, Row]:
         "lite": Row("Lite model, FP16", _ours, inputs.lite, inputs.scans),
         "eight-input": Row("Eight-input model, FP16", _ours, *eight_input),
         "stream": Row("Bundled model, streaming", _stream, *standard, latency=False),
-        "batch": Row("Bundled model, in batches", _batch, *standard, latency=False),
+        "list": Row("Bundled model, a list", partial(_list, 1), *standard, latency=False),
+        "batch": Row("The same in batches of eight", partial(_list, 8), *standard, latency=False),
         "uncut-array": Row("Bundled model, uncut scans in ordinary arrays", _ours, *uncut),
         "uncut-pinned": Row("The same in pinned memory", partial(_tensors, "pin_memory"), *uncut),
         "uncut-device": Row("The same in GPU memory", partial(_tensors, "cuda"), *uncut),
@@ -119,8 +120,8 @@ def _time(one_pass: Pass, seconds: float) -> list[float]:
     return times_ms
 
 
-def _detector(model: str) -> Detector:
-    return Detector(model, "tensorrt", "fp16")
+def _detector(model: str, batch: int = 1) -> Detector:
+    return Detector(model, "tensorrt", "fp16", batch=batch)
 
 
 def _ours(model: str, scans: list[Any]) -> Pass:
@@ -131,8 +132,8 @@ def _stream(model: str, scans: list[Array]) -> Pass:
     return partial(_detector(model).stream, scans * REPEATS)
 
 
-def _batch(model: str, scans: list[Array]) -> Pass:
-    detector = _detector(model)
+def _list(batch: int, model: str, scans: list[Array]) -> Pass:
+    detector = _detector(model, batch)
     return lambda: detector(scans * REPEATS)
 
 

@@ -28,6 +28,8 @@ class Detector:
     timed: fill in `Detections.timings_ms`.
     threads: how many CPU threads ONNX Runtime may use. gpu: which GPU to use.
     engines: a folder of engines from `pointpillars build`, in place of the cached ones.
+    batch: the most scans of a list that a GPU runs as one, which trades memory for throughput.
+        None is one, or the most that `engines` was built for.
 
     The first scan gives a ScanWarning if it does not look like the model's training data.
     Threads may share a detector, and take turns.
@@ -46,12 +48,13 @@ class Detector:
         threads: int | None = None,
         gpu: int = 0,
         engines: str | Path | None = None,
+        batch: int | None = None,
     ) -> None:
         if isinstance(sensor, str | Path):
             sensor = read_settings(Sensor, Path(sensor))
         elif not isinstance(sensor, Sensor | None):
             raise PointPillarsError(f"sensor is a Sensor or a path, not a {type(sensor).__name__}")
-        options = Options(score, threads, gpu, None if engines is None else Path(engines))
+        options = Options(score, threads, gpu, None if engines is None else Path(engines), batch)
         self._pipeline = open_pipeline(load_model(model), backend, precision, options)
         self._rig = Rig(self._pipeline, sensor, surround, timed)
 

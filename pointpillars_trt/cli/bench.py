@@ -60,7 +60,7 @@ def command(
     if not scans:
         common.err.print(common.SAMPLE_NOTE)
 
-    options, start = Options(score, engines=engines), perf_counter()
+    options, start = Options(score, engines=engines, batch=max(sizes, default=1)), perf_counter()
     loaded = load_model(model)
     load_s = perf_counter() - start
     frames, labels = open_scans(scans or [], loaded, columns, topic)

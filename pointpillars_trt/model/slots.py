@@ -5,7 +5,7 @@ third slot, yet the layer before it computes them all. Here the slots are picked
 convolutions become matrix products whose result is already a row for each pillar.
 
 Most slots are empty, and their activations add up to a large constant that the pool's bias takes
-away again. An engine that sums in FP16 would lose the result in that, so an empty slot is made zero.
+away again. An engine that sums in FP16 loses the result in that, so an empty slot is made zero.
 """
 
 from typing import Any

@@ -21,18 +21,23 @@ from pointpillars_trt.stages.pillars import Pillars
 
 @dataclass(frozen=True)
 class Options:
-    """score: None for the model's own. threads: on the CPU. engines: a folder from `build`."""
+    """score: None for the model's own. threads: on the CPU. engines: a folder from `build`.
+
+    batch: the most scans that a GPU runs as one. None is one, or the most that `engines` can.
+    """
 
     score: float | None = None
     threads: int | None = None
     gpu: int = 0
     engines: Path | None = None
+    batch: int | None = None
 
     def __post_init__(self) -> None:
         if self.score is not None and not 0 <= self.score <= 1:
             raise PointPillarsError(f"the score threshold must be from 0 to 1, not {self.score}")
-        if self.threads is not None and self.threads < 1:
-            raise PointPillarsError(f"threads must be 1 or more, not {self.threads}")
+        for name, count in ("threads", self.threads), ("batch", self.batch):
+            if count is not None and count < 1:
+                raise PointPillarsError(f"{name} must be 1 or more, not {count}")
 
 
 class Pipeline(ABC):

@@ -35,16 +35,18 @@ class CudaPipeline(Pipeline):
         super().__init__(model, "tensorrt", precision, options)
         self.graphs, self._gpu = device_graphs(model, precision), gpu
         self._columns = model.config.encoder.point_columns
-        self._batches = BATCHES
         if options.engines is None:
+            batches, largest = BATCHES, options.batch or 1
             self._pfe, self._rpn = (
                 self.make_engine(self.graphs.pfe),
                 {1: self.make_engine(self.graphs.rpn)},
             )
         else:
             pfe, rpn = read_plans(options.engines, model, precision)
-            self._pfe, self._batches = TensorRTEngine(pfe, gpu), tuple(rpn)
+            batches, largest = tuple(rpn), options.batch or max(rpn)
+            self._pfe = TensorRTEngine(pfe, gpu)
             self._rpn = {batch: TensorRTEngine(plan, gpu) for batch, plan in rpn.items()}
+        self._batches = [batch for batch in batches if batch <= largest]
         self.library, self.device = self._pfe.library, gpu.name
         self.pfe_engine, self.rpn_engine = self._pfe, self._rpn[1]
         self._lanes: list[Lane] = []

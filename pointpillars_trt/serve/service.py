@@ -54,7 +54,12 @@ class Service:
 
     def __init__(self, settings: ServerSettings) -> None:
         self.settings, self.metrics, self.ready = settings, Metrics(), False
-        self._options = Options(settings.score, settings.threads, engines=settings.engines)
+        self._options = Options(
+            settings.score,
+            settings.threads,
+            engines=settings.engines,
+            batch=settings.batch or _GPU_BATCH,
+        )
         self.model = load_model(settings.model)
         self.identity = identity(self.model)
         self.scan_bytes = _POINT_BYTES * settings.max_points + _HEADER_BYTES

@@ -10,6 +10,7 @@ from pointpillars_trt import Detector, PointPillarsError, ScanWarning
 from pointpillars_trt.model.folder import load_model, save_model
 from pointpillars_trt.model.presets import KITTI_GRID
 from pointpillars_trt.pipeline.backends import open_pipeline
+from pointpillars_trt.pipeline.base import Options
 from pointpillars_trt.records import MAX_POINTS, STAGES
 from tests.tiny import random_scan, tiny_config, tiny_model
 
@@ -32,7 +33,7 @@ def pipeline(request, folder):
     backend, precision = request.param.split(":")
     if backend == "tensorrt":
         request.getfixturevalue("gpu")
-    return open_pipeline(load_model(folder), backend, precision)
+    return open_pipeline(load_model(folder), backend, precision, Options(batch=8))
 
 
 @pytest.fixture
