@@ -61,7 +61,9 @@ def make_plan(
         raise PointPillarsError(f"the recipe's window must be a multiple of the stride {stride}")
     base = _on_grid(base, _grid(base.grid, recipe.grid, stride))
     anchors = choose_anchors(recipe.classes, folders, sensor, base)
+    nms_iou = base.selection.nms_iou if recipe.nms_iou is None else recipe.nms_iou
     changes = {
+        "selection": base.selection.model_copy(update={"nms_iou": nms_iou}),
         "licence": _licence(recipe, folders, start),
         "classes": tuple(anchors),
         "anchors": base.anchors.model_copy(update={"shapes": tuple(anchors.values())}),

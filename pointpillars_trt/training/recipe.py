@@ -107,6 +107,7 @@ class Recipe(Section):
     classes: Annotated[dict[str, AnchorShape | None], Field(min_length=1)] | None = None
     # Labels that are neither right nor wrong as the class that they resemble.
     lookalikes: dict[str, str] = _KITTI_LOOKALIKES
+    nms_iou: Fraction | None = None  # for model.yaml. None is the usual one, or the first model's
     grid: GridChanges = GridChanges()
     architecture: Architecture = Architecture()
     augmentation: Augmentation = Augmentation()

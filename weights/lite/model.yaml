@@ -31,4 +31,4 @@ head:
   convention: lwh_counterclockwise
   direction_rule: modulo
   direction_offset: 0.7853981633974483
-selection: {score: 0.3, max_candidates: 4096, nms_iou: 0.01, per_class: false, max_boxes: 500}
+selection: {score: 0.3, max_candidates: 4096, nms_iou: 0.2, per_class: false, max_boxes: 500}
