@@ -4,7 +4,7 @@ from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.io.kitti import KittiFolder
 from pointpillars_trt.model.folder import load_model
 from pointpillars_trt.training.plan import KITTI_LICENCE, make_plan
-from pointpillars_trt.training.recipe import PRESETS
+from pointpillars_trt.training.recipe import load_recipe
 from pointpillars_trt.training.start import load_start
 from tests.training.street import plan_for
 
@@ -60,5 +60,7 @@ def test_kittis_layout_alone_does_not_bring_its_terms(tmp_path, focal, licence):
     for name, text in files.items():
         (tmp_path / name).mkdir()
         (tmp_path / name / "0.txt").write_text(text)
-    config = make_plan(PRESETS["lite"], [KittiFolder(tmp_path)]).config
-    assert config == load_model("lite").config.model_copy(update={"licence": licence})
+    bundled = load_model("lite")
+    recipe = load_recipe(str(bundled.folder / "recipe.yaml"))
+    config = make_plan(recipe, [KittiFolder(tmp_path)]).config
+    assert config == bundled.config.model_copy(update={"licence": licence})
