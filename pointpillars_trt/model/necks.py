@@ -52,6 +52,7 @@ def _neck_rows(draft: Draft, name: str) -> tuple[str, int, int] | None:
     stride = layer.weight.shape[2]
     if not is_tiling(node, layer) or layer.weight.shape[3] != stride:
         return None
+    # Not a 1x1 Conv, with which TensorRT takes a sixth longer over the standard model's frame.
     cells, patches = to_rows(draft, node.input[0], len(layer.weight)), as_patches(layer)
     matrix = patches.weight[:, :, 0, 0]
     packed = draft.add("Gemm", [cells, matrix, patches.bias], f"{node.output[0]}.packed", transB=1)
