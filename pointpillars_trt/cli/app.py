@@ -1,5 +1,7 @@
 """The entry point: the verbs, and how errors and warnings reach the user."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -42,6 +44,7 @@ def main(args: Sequence[str] | None = None) -> None:
     """Exit with 0 for success, 1 for a failed check, and 2 for bad input or usage."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # or Python spends a tenth of a short run collecting Numba's objects
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: err.print(f"warning: {message}")
         try:

@@ -61,6 +61,7 @@ def make_plan(
         raise PointPillarsError(f"the recipe's window must be a multiple of the stride {stride}")
     base = _on_grid(base, _grid(base.grid, recipe.grid, stride))
     anchors = choose_anchors(recipe.classes, folders, sensor, base)
+    _check_singles(recipe.augmentation, list(anchors))
     nms_iou = base.selection.nms_iou if recipe.nms_iou is None else recipe.nms_iou
     changes = {
         "selection": base.selection.model_copy(update={"nms_iou": nms_iou}),
@@ -92,6 +93,14 @@ def describe(plan: Plan, start: Start | None) -> str:
         origin = "fine-tuned" if class_key(name) in known else "new"
         lines.append(f"{name} ({origin}): anchor {size} m at z = {shape.z:g}")
     return "\n".join([*lines, f"licence: {config.licence}"])
+
+
+def _check_singles(settings: Augmentation, classes: Sequence[str]) -> None:
+    for name in settings.singles if isinstance(settings.singles, dict) else ():
+        if class_key(name) not in map(class_key, classes):
+            raise PointPillarsError(
+                f"augmentation.singles names {name}, but the classes are {', '.join(classes)}"
+            )
 
 
 def _kitti_config(stride: int) -> ModelConfig:

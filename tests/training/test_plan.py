@@ -30,6 +30,7 @@ def test_a_pillar_is_as_high_as_the_range(street):
         ("optimisation: {window: 100}", "multiple of the stride 8"),
         ("architecture: {widths: [32]}", "one entry for each block"),
         ("augmentaton: {}", "augmentaton"),
+        ("augmentation: {singles: {Cars: 3}}", "names Cars, but the classes are Car, Cyclist"),
         ("base: huge", "standard, lite"),
         ("classes: [Tree]", "no label of Tree; the labels have: Car, Cyclist"),
         ("classes: [Car, car]", "named twice"),
