@@ -1,8 +1,8 @@
 """Pasting objects as the sensor would have seen them.
 
-An object is turned about the sensor, so it keeps its density and the side that it
-shows. It stands on the local ground, clear of walls and other objects. What is nearer hides it,
-and it hides what is behind. Visibility is decided in images of range by bearing and slope.
+An object is turned about the sensor, so it keeps its density and the side that it shows. It stands
+on the local ground, clear of walls and other objects. What is nearer hides it, and it hides what is
+behind. Visibility is decided in images of range by bearing and slope.
 """
 
 # Compiled with shared stages dba3d5a9.
