@@ -44,7 +44,7 @@ def main(args: Sequence[str] | None = None) -> None:
     """Exit with 0 for success, 1 for a failed check, and 2 for bad input or usage."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    atexit.register(gc.freeze)  # or Python spends a tenth of a short run collecting Numba's objects
+    atexit.register(_skip_last_collection)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: err.print(f"warning: {message}")
         try:
@@ -56,3 +56,9 @@ def main(args: Sequence[str] | None = None) -> None:
             if isinstance(stop.__context__, BrokenPipeError):  # as after `| head`; no check failed
                 sys.exit(141)
             raise
+
+
+def _skip_last_collection() -> None:
+    """Collecting Numba's objects takes a tenth of a short run. A GPU's are released as usual."""
+    if "pointpillars_trt.gpu.stream" not in sys.modules:
+        gc.freeze()

@@ -1,4 +1,4 @@
-"""All 360 degrees with a model that looks forward: four turned views, as one batch.
+"""All 360 degrees with a model that looks forward: four turned views, as one list.
 
 Each view sees half of the scan and answers for the quarter ahead of it. A seam between quarters is
 therefore well inside two views, and an object on it is seen whole by both.
