@@ -52,10 +52,21 @@ def main(args: Sequence[str] | None = None) -> None:
         except (PointPillarsError, OSError) as error:
             err.print(f"error: {error}")
             sys.exit(2)
+        except SystemError as error:
+            if _was_interrupted(error):
+                sys.exit(130)
+            raise
         except SystemExit as stop:
             if isinstance(stop.__context__, BrokenPipeError):  # as after `| head`; no check failed
                 sys.exit(141)
             raise
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """Ctrl-C as a Numba kernel returns comes wrapped, once for each array of its result."""
+    while isinstance(error, SystemError):
+        error = error.__cause__
+    return isinstance(error, KeyboardInterrupt)
 
 
 def _skip_last_collection() -> None:

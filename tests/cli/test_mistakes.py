@@ -85,3 +85,20 @@ def test_an_install_with_nowhere_to_cache_kernels_still_imports(tmp_path):
     command = [sys.executable, "-c", "import pointpillars_trt"]
     run = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0 and "set NUMBA_CACHE_DIR" in run.stderr
+
+
+def test_ctrl_c_inside_a_kernel_exits_with_130_and_no_other_fault_does(
+    cli, tiny_folder, monkeypatch
+):
+    error, inner = SystemError(), SystemError()
+    error.__cause__ = inner
+
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr("pointpillars_trt.stages.preprocess._group", fail)
+    command = "infer", "--model", tiny_folder, "--backend", "onnxruntime"
+    with pytest.raises(SystemError):
+        cli(*command)
+    inner.__cause__ = KeyboardInterrupt()
+    assert cli(*command).code == 130
