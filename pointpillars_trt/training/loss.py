@@ -7,22 +7,28 @@ from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.stages.boxes import anchor_table
 from pointpillars_trt.training.batches import Batch
+from pointpillars_trt.training.recipe import Objective, of_class
 from pointpillars_trt.training.targets import DIRECTION, SCORED, USED
 
 TERMS = ("score", "box", "overlap", "direction")
 # Against the box and overlap terms. A focal loss is small, since it squares away the easy anchors.
 _SCORE_WEIGHT, _DIRECTION_WEIGHT = 4.0, 0.3
-# A score is trained towards its box's overlap with the truth, stretched over this range, so that
-# NMS keeps the best placed box and well placed boxes rank first.
-_POOR_OVERLAP, _FULL_OVERLAP, _LOWEST_SCORE = 0.2, 0.9, 0.1
+# A score is trained towards its box's overlap with the truth, stretched from this to the class's
+# full overlap, so that NMS keeps the best placed box and well placed boxes rank first.
+_POOR_OVERLAP, _LOWEST_SCORE = 0.2, 0.1
 
 
 class Loss(nn.Module):
     table: Tensor
+    box_weight: Tensor  # [classes]
+    full_overlap: Tensor
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, objective: Objective) -> None:
         super().__init__()
         self.register_buffer("table", torch.tensor(anchor_table(config), dtype=torch.float32))
+        for key in "box_weight", "full_overlap":
+            values = [of_class(objective, key, name) for name in config.classes]
+            self.register_buffer(key, torch.tensor(values, dtype=torch.float32))
         self._classes, self._anchors = len(config.classes), config.anchors.per_cell
 
     def forward(self, head: Tensor, batch: Batch) -> Tensor:
@@ -30,7 +36,7 @@ class Loss(nn.Module):
         scores, targets = self._classes * self._anchors, batch.targets
         head, candidates = head.flatten(0, 2), batch.candidates.long()
         channel = (candidates % scores)[:, None]
-        anchor = channel // self._classes
+        anchor, label = channel // self._classes, channel[:, 0] % self._classes
         rows = head.index_select(0, candidates // scores).float()
         offsets = torch.arange(7, device=head.device)
         logit = rows.gather(1, channel)[:, 0]
@@ -44,17 +50,11 @@ class Loss(nn.Module):
         direction = binary_cross_entropy_with_logits(
             bins[:, 1] - bins[:, 0], targets[:, DIRECTION], reduction="none"
         )
-        quality = (iou.detach() - _POOR_OVERLAP) / (_FULL_OVERLAP - _POOR_OVERLAP)
+        quality = (iou.detach() - _POOR_OVERLAP) / (self.full_overlap[label] - _POOR_OVERLAP)
         # Every anchor is first charged as background; those that answer have that charge returned.
         score = _focal(logit, quality.clamp(_LOWEST_SCORE, 1)) * targets[:, SCORED]
-        terms = torch.stack(
-            [
-                score - _focal(logit, 0.0),
-                box,
-                1 - iou,
-                _DIRECTION_WEIGHT * direction,
-            ]
-        )
+        fit = torch.stack([box, 1 - iou, _DIRECTION_WEIGHT * direction]) * self.box_weight[label]
+        terms = torch.cat([(score - _focal(logit, 0.0))[None], fit])
         sums = (terms * targets[:, USED]).sum(1)
         background = _focal(head[:, :scores].float(), 0.0).sum()
         sums = torch.cat([_SCORE_WEIGHT * (sums[:1] + background), sums[1:]])

@@ -16,7 +16,7 @@ from numba.extending import register_jitable
 from pointpillars_trt.records import Array
 from pointpillars_trt.stages.overlap import footprint, shared_area
 from pointpillars_trt.training.bank import MIN_POINTS, Bank
-from pointpillars_trt.training.recipe import Augmentation
+from pointpillars_trt.training.recipe import Augmentation, of_class
 from pointpillars_trt.training.scenes import AZIMUTH, COLUMNS, GROUND, ODD_BEAM, Scene
 
 # One pixel is a little larger than the gap between a 64-beam sensor's rays.
@@ -30,7 +30,8 @@ _NEAR = 18.0  # nearer objects are offered less often: a few of them would hide 
 def paste(scene: Scene, bank: Bank, settings: Augmentation, rng: np.random.Generator) -> Scene:
     lots = [bank.groups[i] for i in rng.integers(len(bank.groups), size=settings.groups)]
     for name, parties in bank.by_class.items():
-        lots += [parties[i] for i in rng.integers(len(parties), size=settings.singles_of(name))]
+        singles = of_class(settings, "singles", name)
+        lots += [parties[i] for i in rng.integers(len(parties), size=singles)]
     if not lots or not len(scene.points):
         return scene
     # A lot moves as one, which keeps rows of parked cars and the way that they hide each other.

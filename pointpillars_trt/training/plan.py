@@ -15,6 +15,7 @@ from pointpillars_trt.training.recipe import (
     Architecture,
     Augmentation,
     GridChanges,
+    Objective,
     Optimisation,
     Recipe,
 )
@@ -34,6 +35,7 @@ class Plan(Section):
     stride: int  # of the coarsest map
     lookalikes: dict[str, str]
     augmentation: Augmentation
+    loss: Objective = Objective()  # a checkpoint need not hold it
     optimisation: Optimisation
     sensor: Sensor
     frames: int  # a checksum of their names
@@ -61,7 +63,7 @@ def make_plan(
         raise PointPillarsError(f"the recipe's window must be a multiple of the stride {stride}")
     base = _on_grid(base, _grid(base.grid, recipe.grid, stride))
     anchors = choose_anchors(recipe.classes, folders, sensor, base)
-    _check_singles(recipe.augmentation, list(anchors))
+    _check_class_names(recipe, list(anchors))
     nms_iou = base.selection.nms_iou if recipe.nms_iou is None else recipe.nms_iou
     changes = {
         "selection": base.selection.model_copy(update={"nms_iou": nms_iou}),
@@ -76,6 +78,7 @@ def make_plan(
         stride=stride,
         lookalikes=recipe.lookalikes,
         augmentation=recipe.augmentation,
+        loss=recipe.loss,
         optimisation=recipe.optimisation,
         sensor=sensor,
         frames=zlib.crc32(ascii([folder.frames for folder in folders]).encode()),
@@ -95,12 +98,14 @@ def describe(plan: Plan, start: Start | None) -> str:
     return "\n".join([*lines, f"licence: {config.licence}"])
 
 
-def _check_singles(settings: Augmentation, classes: Sequence[str]) -> None:
-    for name in settings.singles if isinstance(settings.singles, dict) else ():
-        if class_key(name) not in map(class_key, classes):
-            raise PointPillarsError(
-                f"augmentation.singles names {name}, but the classes are {', '.join(classes)}"
-            )
+def _check_class_names(recipe: Recipe, classes: Sequence[str]) -> None:
+    for section in "augmentation", "loss":
+        for key, values in getattr(recipe, section):
+            for name in values if isinstance(values, dict) else ():
+                if class_key(name) not in map(class_key, classes):
+                    raise PointPillarsError(
+                        f"{section}.{key} names {name}, but the classes are {', '.join(classes)}"
+                    )
 
 
 def _kitti_config(stride: int) -> ModelConfig:

@@ -2,14 +2,16 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import (
+    Discriminator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    Tag,
     field_validator,
     model_validator,
 )
@@ -21,11 +23,25 @@ from pointpillars_trt.model.config import AnchorShape, Fraction
 
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 Spread = Annotated[float, Field(ge=0, le=0.5)]
+T = TypeVar("T")
+# One value for every class, or values by class name. A class that is not named keeps the default.
+ByClass: TypeAlias = Annotated[
+    Annotated[T, Tag("all")] | Annotated[dict[str, T], Tag("class")],
+    Discriminator(lambda value: "class" if isinstance(value, dict) else "all"),
+]
 
 _KITTI_LOOKALIKES = {"Van": "Car", "Person_sitting": "Pedestrian"}
 # With BatchNorm folded in, nothing steadies a layer whose input moves, so steps must be small.
 _TUNING_RATE = 4e-4
-_SINGLES = 7
+
+
+def of_class(section: Section, key: str, name: str) -> Any:
+    """What a `ByClass` key says for one class."""
+    values = getattr(section, key)
+    if not isinstance(values, dict):
+        return values
+    named = {class_key(spelling): value for spelling, value in values.items()}
+    return named.get(class_key(name), type(section).model_fields[key].default)
 
 
 class GridChanges(Section):
@@ -66,8 +82,7 @@ class Augmentation(Section):
 
     splice: Fraction = 0.6  # chance that a sector comes from another scan
     groups: NonNegativeInt = 12  # scans whose objects are offered for pasting together
-    # Further lone objects or parties offered: of each class, or by class name.
-    singles: NonNegativeInt | dict[str, NonNegativeInt] = _SINGLES
+    singles: ByClass[NonNegativeInt] = 7  # further lone objects or parties offered
     object_scale: Spread = 0.04
     object_range: Spread = 0.0  # the most that an object moves away; it comes nearer by half that
     mirror: Fraction = 0.5
@@ -80,11 +95,13 @@ class Augmentation(Section):
     reflectance: Spread = 0.2
     half_beams: Fraction = 0.15  # chance that every other beam is dropped
 
-    def singles_of(self, name: str) -> int:
-        if isinstance(self.singles, int):
-            return self.singles
-        counts = {class_key(key): count for key, count in self.singles.items()}
-        return counts.get(class_key(name), _SINGLES)
+
+class Objective(Section):
+    """How the classes share the network, and what their scores mean."""
+
+    box_weight: ByClass[PositiveFloat] = 1.0  # of a box's place, size and heading
+    # The overlap with the truth that earns a score of 1. Small boxes never fit as well as large.
+    full_overlap: ByClass[Annotated[float, Field(ge=0.3, le=1)]] = 0.9
 
 
 class Optimisation(Section):
@@ -96,6 +113,7 @@ class Optimisation(Section):
     method: Literal["adamw", "muon"] = "adamw"
     reuse: Annotated[int, Field(ge=1, le=8)] = 1  # steps that each batch serves
     cuda_graph: bool = True
+    compile: bool = False
 
 
 class Recipe(Section):
@@ -111,6 +129,7 @@ class Recipe(Section):
     grid: GridChanges = GridChanges()
     architecture: Architecture = Architecture()
     augmentation: Augmentation = Augmentation()
+    loss: Objective = Objective()
     optimisation: Optimisation = Optimisation()
 
     @field_validator("classes", mode="before")

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pointpillars_trt.training.batches import Batches
+from pointpillars_trt.training.batches import Batch, Batches
 from pointpillars_trt.training.learner import Learner
 from pointpillars_trt.training.loss import Loss
 from pointpillars_trt.training.muon import Muon
@@ -23,7 +23,7 @@ class Stepper:
     def __init__(
         self, learner: Learner, batches: Batches, plan: Plan, device: torch.device
     ) -> None:
-        self._learner, self._loss = learner, Loss(plan.config).to(device)
+        self._learner, self._loss = learner, Loss(plan.config, plan.loss).to(device)
         self._buffer = batches[0].to(device)
         self._batch = batches.unpack(self._buffer)
         self._parameters = list(learner.parameters())
@@ -41,6 +41,7 @@ class Stepper:
         self.state: dict[str, Any] = {"learner": learner, "optimiser": self._adam}
         if hidden:
             self.state["muon"] = self._muon
+        self._forward = torch.compile(self._losses_of, dynamic=False, disable=not settings.compile)
         self._graph: torch.cuda.CUDAGraph | None = None
         if device.type == "cuda" and settings.cuda_graph:
             self._record()
@@ -58,10 +59,13 @@ class Stepper:
         self._adam.step()
         return self._losses
 
+    def _losses_of(self, batch: Batch) -> Tensor:
+        return self._loss(self._learner(batch), batch)
+
     def _differentiate(self) -> None:
         """Also takes Muon's step, whose rate is zero until the first call."""
         self._learner.zero_grad(set_to_none=True)
-        losses = self._loss(self._learner(self._batch), self._batch)
+        losses = self._forward(self._batch)
         losses.sum().backward()
         torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT)
         self._muon.step()

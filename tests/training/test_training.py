@@ -17,6 +17,7 @@ from pointpillars_trt.training.feed import reused  # noqa: E402
 from pointpillars_trt.training.learner import Learner, first_weights  # noqa: E402
 from pointpillars_trt.training.loss import Loss  # noqa: E402
 from pointpillars_trt.training.muon import orthogonal  # noqa: E402
+from pointpillars_trt.training.step import Stepper  # noqa: E402
 
 
 @pytest.mark.parametrize("method", ["adamw", "muon"])
@@ -70,6 +71,41 @@ def test_targets_in_a_window_are_those_of_the_whole_grid(dataset, plan):
     np.testing.assert_array_equal(whole.candidates - window.candidates, (4 * 24 + 6) * 8)
 
 
+def gradients(dataset, street, **loss):
+    """Of a head that says only what the anchors do: [class, anchors' scores or residuals]."""
+    plan = plan_for(street, RECIPE | {"loss": loss})
+    batches, channels = Batches(dataset, plan), sum(plan.config.head_channels.values())
+    head = torch.zeros(2, *plan.config.head_shape, channels, requires_grad=True)
+    Loss(plan.config, plan.loss)(head, batches.unpack(batches[0])).sum().backward()
+    scores, residuals, _ = head.grad.flatten(0, 2).T.split([*plan.config.head_channels.values()])
+    return scores.reshape(2, -1), residuals.reshape(2, -1)
+
+
+def test_a_box_weight_scales_the_boxes_of_its_class_alone(dataset, street):
+    scores, (cars, cyclists) = gradients(dataset, street)
+    weighted = gradients(dataset, street, box_weight={"car": 3})
+    assert cars.any() and cyclists.any()
+    torch.testing.assert_close(weighted, (scores, torch.stack([3 * cars, cyclists])))
+
+
+def test_a_lower_full_overlap_raises_the_scores_of_its_class_alone(dataset, street):
+    (cars, cyclists), residuals = gradients(dataset, street)
+    scores, same = gradients(dataset, street, full_overlap={"Cyclist": 0.5})
+    torch.testing.assert_close((scores[0], same), (cars, residuals))
+    assert (scores[1] <= cyclists + 1e-6).all() and (scores[1] < cyclists - 0.01).any()
+
+
+def test_a_compiled_step_learns_as_a_plain_one_does(gpu, dataset, street):
+    losses, device = [], torch.device("cuda")
+    for compiled in False, True:
+        plan = plan_for(street, optimised(compile=compiled))
+        batches, learner = Batches(dataset, plan), Learner(plan, first_weights(plan, None))
+        stepper = Stepper(learner.to(device), batches, plan, device)
+        losses.append([stepper(batches[step], 0.002).sum().item() for step in range(20)])
+    assert losses[0][-1] < 0.8 * losses[0][0]
+    np.testing.assert_allclose(*losses, rtol=0.15)
+
+
 @pytest.mark.parametrize(("name", "tuning"), [("standard", False), ("lite", False), ("lite", True)])
 def test_a_step_reads_no_value_on_the_host(dataset, street, name, tuning):
     """A CUDA graph could not record it. Meta tensors have no values, so any such read raises."""
@@ -78,5 +114,5 @@ def test_a_step_reads_no_value_on_the_host(dataset, street, name, tuning):
     batches = Batches(dataset, plan)
     batch = batches.unpack(batches.pack([]).to("meta"))
     learner = Learner(plan, first_weights(plan, start)).to("meta")
-    Loss(plan.config).to("meta")(learner(batch), batch).sum().backward()
+    Loss(plan.config, plan.loss).to("meta")(learner(batch), batch).sum().backward()
     assert all(parameter.grad is not None for parameter in learner.parameters())
