@@ -54,11 +54,9 @@ class Service:
 
     def __init__(self, settings: ServerSettings) -> None:
         self.settings, self.metrics, self.ready = settings, Metrics(), False
+        self._batch = settings.batch or _GPU_BATCH
         self._options = Options(
-            settings.score,
-            settings.threads,
-            engines=settings.engines,
-            batch=settings.batch or _GPU_BATCH,
+            settings.score, settings.threads, engines=settings.engines, batch=self._batch
         )
         self.model = load_model(settings.model)
         self.identity = identity(self.model)
@@ -72,7 +70,7 @@ class Service:
         """Become ready in steps, between which the caller may give up."""
         settings, pipelines = self.settings, []
         for pipeline in self._open_pipelines():
-            batch = settings.batch or (_GPU_BATCH if pipeline.backend == "tensorrt" else 1)
+            batch = self._batch if settings.batch or pipeline.backend == "tensorrt" else 1
             for scans in warm_up_batches(pipeline, batch, settings.max_points):
                 yield
                 detect(pipeline, scans)

@@ -1,5 +1,6 @@
 """One step of the optimiser."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -75,7 +76,8 @@ class Stepper:
         """Gradients made while recording keep their addresses, and each replay overwrites them."""
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "TensorFloat32")  # too coarse for coordinates
             for _ in range(3):  # cuDNN must choose its kernels before the recording
                 self._differentiate()
         torch.cuda.synchronize()
