@@ -37,11 +37,13 @@ def gpu_rows(inputs: Inputs) -> dict[str, Row]:
     """Ours come first: their boxes are the reference. A failed capture spoils only later rows."""
     standard, eight_input = (inputs.standard, inputs.scans), (inputs.eight_input, inputs.scans)
     uncut = inputs.standard, inputs.uncut
+    mixed = inputs.standard, inputs.uncut and inputs.scans + inputs.uncut
     rows = {
         "standard": Row("Bundled model, FP16", _ours, *standard),
         "lite": Row("Lite model, FP16", _ours, inputs.lite, inputs.scans),
         "eight-input": Row("Eight-input model, FP16", _ours, *eight_input),
         "stream": Row("Bundled model, streaming", _stream, *standard, latency=False),
+        "stream-mixed": Row("The same with uncut scans too", _stream, *mixed, latency=False),
         "list": Row("Bundled model, a list", partial(_list, 1), *standard, latency=False),
         "batch": Row("The same in batches of eight", partial(_list, 8), *standard, latency=False),
         "uncut-array": Row("Bundled model, uncut scans in ordinary arrays", _ours, *uncut),

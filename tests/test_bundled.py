@@ -60,3 +60,11 @@ def test_tensorrt_fp16_finds_the_cpus_boxes_in_a_real_scan(gpu, data):
         assert clear.sum() > 10
         assert (apart.min(axis=1) < 0.05).mean() > 0.9  # a tie in NMS may go either way
         np.testing.assert_allclose(one.scores[clear], other.scores[apart.argmin(axis=1)], atol=0.02)
+
+
+def test_a_stream_of_cut_and_uncut_scans_repeats_its_boxes_in_under_500_mb(gpu, data):
+    uncut, detector = read_points(data / "scans" / "000134.bin"), Detector()
+    scans = [read_points(SAMPLE)[:30_000]] * 3 + [uncut] * 3
+    for streamed, scan in zip(detector.stream(scans * 2), scans * 2, strict=True):
+        np.testing.assert_array_equal(streamed.boxes, detector(scan).boxes)
+    assert detector._pipeline.gpu_memory() < 500e6

@@ -11,7 +11,7 @@ from pointpillars_trt.engines.cache import Entry
 from pointpillars_trt.engines.tensorrt_build import BUILD_REVISION, Profile, build_plan, library
 from pointpillars_trt.errors import BackendUnavailable, PointPillarsError
 from pointpillars_trt.gpu.device import Device
-from pointpillars_trt.gpu.stream import SETUP, Stream, address_of
+from pointpillars_trt.gpu.stream import SETUP, DeviceArray, Stream, address_of
 from pointpillars_trt.model.graph import Tensor
 from pointpillars_trt.model.rewrite import TO_CHANNELS_LAST
 from pointpillars_trt.records import Array
@@ -94,7 +94,7 @@ class TensorRTEngine(Engine):
                 )
         scratch = stream.zeros((max(native.update_device_memory_size_for_shapes(), 1),), np.uint8)
         native.set_device_memory(address_of(scratch), scratch.size)
-        return Context(self, native, stream)
+        return Context(self, native, stream, scratch)
 
     def _run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         with SETUP, self._device:
@@ -107,8 +107,12 @@ class TensorRTEngine(Engine):
 
 
 class Context:
-    def __init__(self, engine: TensorRTEngine, native: Any, stream: Stream) -> None:
-        self._native, self._engine, self._stream = native, engine, stream
+    """`scratch` is its working memory, which is free for other uses between its runs."""
+
+    def __init__(
+        self, engine: TensorRTEngine, native: Any, stream: Stream, scratch: DeviceArray
+    ) -> None:
+        self._native, self._engine, self._stream, self.scratch = native, engine, stream, scratch
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self._native.get_tensor_shape(name))

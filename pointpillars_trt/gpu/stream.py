@@ -19,6 +19,8 @@ from pointpillars_trt.records import Array
 
 DeviceArray = Any
 
+_ALIGNMENT = 256  # bytes, as TensorRT asks
+
 # Allocating or compiling in one thread can spoil a capture in another.
 SETUP = threading.RLock()
 
@@ -161,6 +163,24 @@ class Stream:
     def wait(self) -> None:
         if self._open.alive:  # the collector may free a stream before it closes a generator on it
             check(driver.cuStreamSynchronize(self.handle))
+
+
+class Scratch:
+    """Arrays inside `memory`, whose owner uses it at other times on the same stream.
+
+    They hold nothing from one frame to the next. One that does not fit gets memory of its own.
+    """
+
+    def __init__(self, stream: Stream, memory: DeviceArray) -> None:
+        self._stream, self._memory, self._taken = stream, memory, 0
+
+    def __call__(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        start = -(-self._taken // _ALIGNMENT) * _ALIGNMENT
+        if start + size > self._memory.nbytes:
+            return self._stream.zeros(shape, dtype)
+        self._taken = start + size
+        return _device_array(address_of(self._memory) + start, shape, dtype)
 
 
 def _device_array(address: int, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:

@@ -7,7 +7,7 @@ from time import perf_counter
 import numpy as np
 
 from pointpillars_trt.engines.tensorrt import TensorRTEngine
-from pointpillars_trt.gpu.stream import SETUP, Event, Graph, Stream, address_of
+from pointpillars_trt.gpu.stream import SETUP, Event, Graph, Scratch, Stream, address_of
 from pointpillars_trt.model.folder import Model
 from pointpillars_trt.pipeline.base import warn_about_counts
 from pointpillars_trt.pipeline.sources import Source
@@ -27,10 +27,19 @@ def capacity_for(points: int) -> int:
 
 
 class Bucket:
-    """All that is sized by the number of points: the first two stages, and so the graphs."""
+    """All that is sized by the number of points: the first two stages, and so the graphs.
+
+    Most of their memory is dead before the backbone starts, so it lies in the backbone's `scratch`.
+    """
 
     def __init__(
-        self, stream: Stream, model: Model, engine: TensorRTEngine, batch: int, capacity: int
+        self,
+        stream: Stream,
+        scratch: Scratch,
+        model: Model,
+        engine: TensorRTEngine,
+        batch: int,
+        capacity: int,
     ) -> None:
         config = model.config
         shape = (batch, capacity, config.encoder.point_columns)
@@ -38,7 +47,7 @@ class Bucket:
         self.staged_at = [
             address_of(staging) + frame * staging.strides[0] for frame in range(batch)
         ]
-        self.preprocessor = Preprocessor(stream, config, batch, capacity)
+        self.preprocessor = Preprocessor(stream, scratch, config, batch, capacity)
         self.pillars = self.preprocessor.pillars
         self.padder = Padder(stream, config, batch)
         self.graphs: dict[bool, Graph] = {}
@@ -50,7 +59,7 @@ class Bucket:
             shapes = [[size or 1 for size in tensor.shape] for tensor in engine.inputs]
         else:
             calls, inputs, shapes = 1, [self.pillars.features], [[batch * rows, features]]
-        self.encoded = stream.zeros((batch, rows, model.channels), engine.outputs[0].dtype)
+        self.encoded = scratch((batch, rows, model.channels), engine.outputs[0].dtype)
         self._context = engine.context(stream, shapes)
         self._calls = [
             [address_of(array) + call * array.strides[0] for array in (*inputs, self.encoded)]
@@ -109,7 +118,8 @@ class Lane:
         capacity = capacity_for(points)
         if capacity not in self._buckets:
             with SETUP, self.stream.freeing_on_failure():
-                bucket = Bucket(self.stream, self._model, self._engines[0], self.batch, capacity)
+                scratch, pfe = Scratch(self.stream, self._backbone.scratch), self._engines[0]
+                bucket = Bucket(self.stream, scratch, self._model, pfe, self.batch, capacity)
                 self.point_at([Source(0, 0, 0, 0, None)] * self.batch, bucket)
                 self._enqueue(bucket)  # on empty scans, to compile and load every kernel
                 self.stream.wait()

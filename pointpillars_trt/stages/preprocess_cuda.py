@@ -56,9 +56,14 @@ class _Work(NamedTuple):
 
 
 class Preprocessor:
-    """Buffers and launches for `batch` scans of up to `capacity` points."""
+    """Buffers and launches for `batch` scans of up to `capacity` points.
 
-    def __init__(self, stream: Any, config: ModelConfig, batch: int, capacity: int) -> None:
+    scratch: makes arrays, as `stream.zeros` does, that may hold anything when a frame starts.
+    """
+
+    def __init__(
+        self, stream: Any, scratch: Any, config: ModelConfig, batch: int, capacity: int
+    ) -> None:
         grid = Grid.of(config)
         self._stream, self._grid, self._batch, self._capacity = stream, grid, batch, capacity
         self._spans = min(stream.threads, -(-capacity // stream.threads))
@@ -68,6 +73,9 @@ class Preprocessor:
         def zeros(*shape: int, dtype: type = np.int32) -> Any:
             return stream.zeros((batch, *shape), dtype)
 
+        def empty(*shape: int, dtype: type = np.int32) -> Any:
+            return scratch((batch, *shape), dtype)
+
         self.pillars = DevicePillars(
             zeros(rows, len(config.encoder.features), dtype=np.float32),
             cells=zeros(pillars),
@@ -76,19 +84,19 @@ class Preprocessor:
             occupied=zeros(),
         )
         self._work = _Work(
-            zeros(),
-            zeros(capacity, config.encoder.point_columns, dtype=np.float32),
-            cell=zeros(capacity),
-            arrival=zeros(capacity),
-            pillar=zeros(capacity),
-            row=zeros(capacity),
-            members=zeros(capacity + _CHUNK),
+            empty(),
+            empty(capacity, config.encoder.point_columns, dtype=np.float32),
+            cell=empty(capacity),
+            arrival=empty(capacity),
+            pillar=empty(capacity),
+            row=empty(capacity),
+            members=empty(capacity + _CHUNK),
             population=zeros(cells),
             leader=zeros(cells),
-            before_cell=zeros(cells, 3),
-            span_totals=zeros(stream.threads, 3),
-            segment=zeros(pillars, 2),
-            sums=zeros(pillars, 3, dtype=np.int64),
+            before_cell=empty(cells, 3),
+            span_totals=empty(stream.threads, 3),
+            segment=empty(pillars, 2),
+            sums=empty(pillars, 3, dtype=np.int64),
         )
 
     def enqueue(self, sources: Array) -> None:

@@ -63,6 +63,9 @@ class SimulatedStream:
     def mapped(self, shape, dtype):
         return (array := np.zeros(shape, dtype)), array
 
+    def upload(self, array, values):
+        array[:] = values
+
     def download(self, array):
         return array.copy()
 
@@ -107,7 +110,7 @@ def preprocess(stream, preprocessor, scans):
 
 def both_pillars(stream, config, seed=0):
     scan = random_scan(GRID, POINTS // 2, seed)
-    on_device = preprocess(stream, Preprocessor(stream, config, 1, POINTS), [scan])
+    on_device = preprocess(stream, Preprocessor(stream, stream.zeros, config, 1, POINTS), [scan])
     return make_pillars(scan, Grid.of(config)), on_device
 
 
@@ -120,8 +123,16 @@ def test_pillars_are_the_cpus_bit_for_bit_frame_after_frame(stream, columns):
     overfull = random_scan(GRID, POINTS, 2, columns)
     overfull[:, :2] = np.random.default_rng(2).uniform((0, -4), (6, 4), (POINTS, 2))
     assert make_pillars(overfull, Grid.of(config)).occupied > GRID.max_pillars
-    preprocessor = Preprocessor(stream, config, 2, POINTS)
+    lent = []
+
+    def scratch(shape, dtype):
+        lent.append(stream.zeros(shape, dtype))
+        return lent[-1]
+
+    preprocessor = Preprocessor(stream, scratch, config, 2, POINTS)
     for scans in ([crowded, overfull], [crowded[:0], overfull[:9]]):
+        for array in lent:  # as the backbone leaves them
+            stream.upload(array, np.full(array.shape, 7_654_321, array.dtype))
         features, *tables, occupied = map(stream.download, preprocess(stream, preprocessor, scans))
         for frame, scan in enumerate(scans):
             want = make_pillars(scan, Grid.of(config))
