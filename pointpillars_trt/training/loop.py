@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.model.folder import Model
+from pointpillars_trt.model.rounding import exact_in_empty_space
 from pointpillars_trt.model.weights import Weights, to_graphs
 from pointpillars_trt.training.batches import Batch, Batches
 from pointpillars_trt.training.checkpoint import Checkpoint, History
@@ -90,7 +91,8 @@ def train(
     checkpoint.restore(stepper.state)
 
     def export() -> Model:
-        model = Model(plan.config, *to_graphs(learner.folded(), plan.config, np.float16))
+        rounded = exact_in_empty_space(learner.folded())
+        model = Model(plan.config, *to_graphs(rounded, plan.config, np.float16))
         if watchers.validate:
             history.precisions[history.steps] = found = watchers.validate(model)
             figures = "  ".join(f"{name} {ap:.1f}" for name, ap in found.items())

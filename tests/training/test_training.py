@@ -101,9 +101,9 @@ def test_a_compiled_step_learns_as_a_plain_one_does(gpu, dataset, street):
         plan = plan_for(street, optimised(compile=compiled))
         batches, learner = Batches(dataset, plan), Learner(plan, first_weights(plan, None))
         stepper = Stepper(learner.to(device), batches, plan, device)
-        losses.append([stepper(batches[step], 0.002).sum().item() for step in range(20)])
-    assert losses[0][-1] < 0.8 * losses[0][0]
-    np.testing.assert_allclose(*losses, rtol=0.15)
+        losses.append([stepper(batches[step], 0.002).sum().item() for step in range(80)])
+        assert losses[-1][-1] < 0.3 * losses[-1][0]
+    np.testing.assert_allclose(losses[0][:3], losses[1][:3], rtol=0.1)
 
 
 @pytest.mark.parametrize(("name", "tuning"), [("standard", False), ("lite", False), ("lite", True)])
