@@ -40,8 +40,8 @@ class Tolerances(Section):
         return self.model_copy(update={**limits, "changed": 0.0})
 
 
-# From the strictest to the loosest, with the fields in order. The networks' limits are three to
-# five times the error of a correct engine. The other stages are exact but for FP16 storage.
+# From the strictest to the loosest, with the fields in order. The networks' limits are two to
+# five times the usual error of a correct engine. The other stages are exact but for FP16 storage.
 _DEFAULTS = {
     "fp32": (1e-6, 1e-4, 1e-6, 1e-4, 1e-4, 0.001, 0.001, 0.001, 0.001, 0.0),
     "tf32": (1e-6, 4e-3, 1e-6, 4e-3, 1e-4, 0.02, 0.02, 0.02, 0.01, 0.01),
