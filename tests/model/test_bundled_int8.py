@@ -22,12 +22,11 @@ def test_int8_finds_the_sure_boxes_of_the_sample(model):
 
 
 def test_int8_keeps_the_labelled_objects_of_each_class(data):
-    """Of 16 pedestrians, two tie with Cyclist to within 0.02 in FP32, and may go either way."""
     folder, reports = KittiFolder(data / "val"), []
     for precision in ("fp32", "int8"):
         detector = Detector("lite", "onnxruntime", precision)
         found = {frame: detector(folder.points(frame)) for frame in folder.frames}
         reports.append(evaluate(folder, found, detector.classes).classes.values())
-    for exact, rounded, tied in zip(*reports, (0, 2, 0), strict=True):
-        assert rounded.tally.found >= 0.97 * (exact.tally.found - tied) > 0
+    for exact, rounded in zip(*reports, strict=True):
+        assert rounded.tally.found >= 0.97 * exact.tally.found > 0
         assert rounded.tally.false <= 1.05 * exact.tally.false + 2

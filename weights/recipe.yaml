@@ -1,0 +1,10 @@
+# The run that made the standard model. README.md has the command.
+base: standard
+nms_iou: 0.2  # the boxes of people who walk together overlap
+augmentation:
+  singles: {Pedestrian: 10, Cyclist: 3}  # nearer to KITTI's three people for each cyclist
+  object_range: 0.2
+loss:
+  full_overlap: {Pedestrian: 0.7, Cyclist: 0.8}  # a typical box of each class then scores alike
+optimisation:
+  {method: muon, batch: 32, rate: 0.004, weight_decay: 0.1, reuse: 2, points: 1, compile: true}
