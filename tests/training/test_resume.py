@@ -45,7 +45,8 @@ def test_an_interrupted_run_ends_with_the_same_weights(train, tmp_path, method):
 def test_a_checkpoint_from_before_a_recipe_key_existed_resumes(train, tmp_path):
     assert train(stop=signal.SIGINT).code == 130
     saved = torch.load(path := tmp_path / "out" / "checkpoint.pt")
-    del saved["plan"]["augmentation"]["object_range"]
+    del saved["plan"]["augmentation"]["object_range"], saved["plan"]["loss"]
+    del saved["plan"]["optimisation"]["compile"]
     del saved["plan"]["optimisation"]["method"], saved["plan"]["optimisation"]["reuse"]
     for group in saved["optimiser"]["param_groups"]:
         group["fused"] = None
