@@ -34,7 +34,8 @@ def test_the_manuals_walk_through_ends_in_boxes(cli, tmp_path, monkeypatch):
 
     assert "1 scans" in trained.err and "Bicycle (new)" in trained.err
     ap = re.search(r"validation 3D AP at step 3:  Car (\S+)", trained.err)[1]
-    assert float(ap) > 30 and re.search(rf"Car .*?{ap}", judged.out, re.S)
+    judged_ap = re.search(r"Car .*?3D +(\S+)", judged.out, re.S)[1]
+    assert 30 < float(ap) == pytest.approx(float(judged_ap), abs=0.06)  # one decimal against two
     assert (tmp_path / "yard_model" / "training.png").read_bytes().startswith(b"\x89PNG")
     assert load_model("yard_model").config.grid.shape == (512, 512)
     found = json.loads(inferred.out.splitlines()[0])["detections"]
