@@ -62,7 +62,8 @@ def test_tensorrt_fp16_finds_the_cpus_boxes_in_a_real_scan(gpu, data):
         np.testing.assert_allclose(one.scores[clear], other.scores[apart.argmin(axis=1)], atol=0.02)
 
 
-def test_a_stream_of_cut_and_uncut_scans_repeats_its_boxes_in_under_500_mb(gpu, data):
+def test_a_stream_of_cut_and_uncut_scans_repeats_its_boxes_and_bounds_its_buffers(gpu, data):
+    """The card loses more than these buffers: docs/speed.md has that figure."""
     uncut, detector = read_points(data / "scans" / "000134.bin"), Detector()
     scans = [read_points(SAMPLE)[:30_000]] * 3 + [uncut] * 3
     for streamed, scan in zip(detector.stream(scans * 2), scans * 2, strict=True):
