@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -55,9 +54,6 @@ class Service:
     def __init__(self, settings: ServerSettings) -> None:
         self.settings, self.metrics, self.ready = settings, Metrics(), False
         self._batch = settings.batch or _GPU_BATCH
-        self._options = Options(
-            settings.score, settings.threads, engines=settings.engines, batch=self._batch
-        )
         self.model = load_model(settings.model)
         self.identity = identity(self.model)
         self.scan_bytes = _POINT_BYTES * settings.max_points + _HEADER_BYTES
@@ -92,7 +88,7 @@ class Service:
     def _open_pipelines(self) -> Iterator[Pipeline]:
         settings, backend = self.settings, self.settings.backend
         for gpu in (settings.gpus or (0,)) * settings.streams:
-            options = replace(self._options, gpu=gpu)
+            options = Options(settings.score, settings.threads, gpu, settings.engines, self._batch)
             pipeline = open_pipeline(self.model, backend, settings.precision, options)
             if settings.gpus and pipeline.device == "CPU":
                 raise PointPillarsError(f"gpus are given, but {pipeline.backend} runs on the CPU")
