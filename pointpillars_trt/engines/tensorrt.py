@@ -11,7 +11,7 @@ from pointpillars_trt.engines.cache import Entry
 from pointpillars_trt.engines.tensorrt_build import BUILD_REVISION, Profile, build_plan, library
 from pointpillars_trt.errors import BackendUnavailable, PointPillarsError
 from pointpillars_trt.gpu.device import Device
-from pointpillars_trt.gpu.stream import SETUP, DeviceArray, Stream, address_of
+from pointpillars_trt.gpu.stream import SETUP, DeviceArray, Scratch, Stream, address_of
 from pointpillars_trt.model.graph import Tensor
 from pointpillars_trt.model.rewrite import TO_CHANNELS_LAST
 from pointpillars_trt.records import Array
@@ -79,7 +79,9 @@ class TensorRTEngine(Engine):
                 self._kernel_entry.write(compiled)
                 self._saved = compiled
 
-    def context(self, stream: Stream, shapes: Sequence[Sequence[int]]) -> "Context":
+    def context(
+        self, stream: Stream, shapes: Sequence[Sequence[int]], borrow: Scratch | None = None
+    ) -> "Context":
         """A context for inputs of these shapes. Each captured graph needs one to itself."""
         trt = library()
         managed = trt.module.ExecutionContextAllocationStrategy.USER_MANAGED
@@ -92,7 +94,8 @@ class TensorRTEngine(Engine):
                     f"the engine takes {tensor} with N from {self.profile.min} to "
                     f"{self.profile.max}, but was given {list(shape)}"
                 )
-        scratch = stream.zeros((max(native.update_device_memory_size_for_shapes(), 1),), np.uint8)
+        size = max(native.update_device_memory_size_for_shapes(), 1)
+        scratch = (borrow or stream.zeros)((size,), np.uint8)
         native.set_device_memory(address_of(scratch), scratch.size)
         return Context(self, native, stream, scratch)
 

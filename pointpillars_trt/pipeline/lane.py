@@ -60,7 +60,7 @@ class Bucket:
         else:
             calls, inputs, shapes = 1, [self.pillars.features], [[batch * rows, features]]
         self.encoded = scratch((batch, rows, model.channels), engine.outputs[0].dtype)
-        self._context = engine.context(stream, shapes)
+        self._context = engine.context(stream, shapes, scratch)
         self._calls = [
             [address_of(array) + call * array.strides[0] for array in (*inputs, self.encoded)]
             for call in range(calls)
@@ -87,14 +87,18 @@ class Lane:
             sum(config.head_channels.values()),
         )
         self.head = stream.zeros(head, rpn.outputs[0].dtype)
-        self.selector = DeviceSelector(stream, config, batch, score)
         self._backbone = rpn.context(stream, [(batch, *config.grid.shape, model.channels)])
+        self.selector = DeviceSelector(stream, self._scratch(), config, batch, score)
         sources, self.sources = stream.mapped((batch, 4), np.int64)
         self.source_table = sources.data
         self._buckets: dict[int, Bucket] = {}
         self._events = [Event() for _ in range(len(STAGES) + 1)]
         self._scans: Sequence[Source] = ()
         self._clock: tuple[float, float] | None = None
+
+    def _scratch(self) -> Scratch:
+        """The backbone's working memory, for the stages before it or for the one after."""
+        return Scratch(self.stream, self._backbone.scratch)
 
     def _enqueue(self, bucket: Bucket, lap: Callable[[], None] = lambda: None) -> None:
         """The five stages. This runs once to be captured, not for each frame."""
@@ -118,7 +122,7 @@ class Lane:
         capacity = capacity_for(points)
         if capacity not in self._buckets:
             with SETUP, self.stream.freeing_on_failure():
-                scratch, pfe = Scratch(self.stream, self._backbone.scratch), self._engines[0]
+                scratch, pfe = self._scratch(), self._engines[0]
                 bucket = Bucket(self.stream, scratch, self._model, pfe, self.batch, capacity)
                 self.point_at([Source(0, 0, 0, 0, None)] * self.batch, bucket)
                 self._enqueue(bucket)  # on empty scans, to compile and load every kernel

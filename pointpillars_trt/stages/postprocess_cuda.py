@@ -50,7 +50,11 @@ class _Results(NamedTuple):
 
 
 class DeviceSelector:
-    def __init__(self, stream: Any, config: ModelConfig, batch: int, score: float) -> None:
+    """scratch: as for `Preprocessor`."""
+
+    def __init__(
+        self, stream: Any, scratch: Any, config: ModelConfig, batch: int, score: float
+    ) -> None:
         decoder = Decoder.of(config, score)
         self._stream, self._decoder, self._batch = stream, decoder, batch
         self._anchors = config.head_shape[0] * config.head_shape[1] * decoder.anchors
@@ -61,11 +65,11 @@ class DeviceSelector:
         self._work = _Work(
             cover=stream.zeros((batch, self._anchors if decoder.min_pillars else 1), np.int32),
             found=stream.zeros((batch,), np.int32),
-            candidates=stream.zeros((batch, capacity), np.int32),
-            logits=stream.zeros((batch, capacity), np.float32),
-            rows=stream.zeros((batch, ranked, ROW), np.float32),
-            finite=stream.zeros((batch, ranked), np.bool_),
-            rivals=stream.zeros((batch, -(-ranked // 32), ranked), np.uint32),
+            candidates=scratch((batch, capacity), np.int32),
+            logits=scratch((batch, capacity), np.float32),
+            rows=scratch((batch, ranked, ROW), np.float32),
+            finite=scratch((batch, ranked), np.bool_),
+            rivals=scratch((batch, -(-ranked // 32), ranked), np.uint32),
         )
         on_host, on_device = zip(
             stream.mapped((batch, decoder.max_boxes, 7), np.float32),

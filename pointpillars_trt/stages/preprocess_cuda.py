@@ -77,7 +77,7 @@ class Preprocessor:
             return scratch((batch, *shape), dtype)
 
         self.pillars = DevicePillars(
-            zeros(rows, len(config.encoder.features), dtype=np.float32),
+            empty(rows, len(config.encoder.features), dtype=np.float32),
             cells=zeros(pillars),
             starts=zeros(pillars),
             counts=zeros(pillars),
@@ -271,6 +271,9 @@ def _rank_points(work: _Work, pillars: DevicePillars, grid: Grid) -> None:
 @kernel
 def _decorate_points(work: _Work, pillars: DevicePillars, grid: Grid) -> None:
     frame, index = cuda.blockIdx.y, cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
+    if index == 0:  # row 0 is an empty slot
+        for column in range(pillars.features.shape[2]):
+            pillars.features[frame, 0, column] = 0
     if index >= work.lengths[frame] or work.row[frame, index] < 0:
         return
     pillar = work.pillar[frame, index]

@@ -96,6 +96,21 @@ def test_the_twins_agree_in_the_simulator():
     assert " passed, 1 skipped" in run.stdout
 
 
+class Borrowed:
+    """Stands for the backbone's scratch memory."""
+
+    def __init__(self, stream):
+        self.stream, self.lent = stream, []
+
+    def __call__(self, shape, dtype):
+        self.lent.append(self.stream.zeros(shape, dtype))
+        return self.lent[-1]
+
+    def spoil(self):
+        for array in self.lent:
+            self.stream.upload(array, np.full(array.shape, 7_654_321, array.dtype))
+
+
 def preprocess(stream, preprocessor, scans):
     sources, on_device = stream.mapped((len(scans), 4), np.int64)
     for frame, scan in enumerate(scans):
@@ -123,16 +138,10 @@ def test_pillars_are_the_cpus_bit_for_bit_frame_after_frame(stream, columns):
     overfull = random_scan(GRID, POINTS, 2, columns)
     overfull[:, :2] = np.random.default_rng(2).uniform((0, -4), (6, 4), (POINTS, 2))
     assert make_pillars(overfull, Grid.of(config)).occupied > GRID.max_pillars
-    lent = []
-
-    def scratch(shape, dtype):
-        lent.append(stream.zeros(shape, dtype))
-        return lent[-1]
-
+    scratch = Borrowed(stream)
     preprocessor = Preprocessor(stream, scratch, config, 2, POINTS)
     for scans in ([crowded, overfull], [crowded[:0], overfull[:9]]):
-        for array in lent:  # as the backbone leaves them
-            stream.upload(array, np.full(array.shape, 7_654_321, array.dtype))
+        scratch.spoil()
         features, *tables, occupied = map(stream.download, preprocess(stream, preprocessor, scans))
         for frame, scan in enumerate(scans):
             want = make_pillars(scan, Grid.of(config))
@@ -184,8 +193,10 @@ def test_boxes_are_the_cpus_ties_and_faults_included(stream, dtype, min_pillars,
     anchors = tiny_config(GRID).anchors.model_copy(update={"min_pillars": min_pillars})
     config = tiny_config(GRID, anchors=anchors, **sections)
     pillars, on_device = both_pillars(stream, config)
-    selector, classes = DeviceSelector(stream, config, 1, 0.5), config.head_channels["cls"]
+    scratch, classes = Borrowed(stream), config.head_channels["cls"]
+    selector = DeviceSelector(stream, scratch, config, 1, 0.5)
     for seed in range(2):
+        scratch.spoil()
         rng = np.random.default_rng(seed)
         head = rng.normal(0, 0.5, (*config.head_shape, sum(config.head_channels.values())))
         head[..., :classes] = np.round(head[..., :classes] * 8 - 4)  # many equal scores
