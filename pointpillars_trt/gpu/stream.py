@@ -19,7 +19,7 @@ from pointpillars_trt.records import Array
 
 DeviceArray = Any
 
-_ALIGNMENT = 256  # bytes, as TensorRT asks
+_ALIGNMENT = 512  # bytes, as TensorRT asks of its working memory
 
 # Allocating or compiling in one thread can spoil a capture in another.
 SETUP = threading.RLock()
