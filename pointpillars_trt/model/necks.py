@@ -1,9 +1,9 @@
 """A faster form of the backbone's last layers, with the same result.
 
 Stored, each neck is upsampled by a transposed convolution, the three are concatenated, and the
-head reads the lot. But a transposed convolution whose kernel equals its stride is a matrix product
-and a shuffle, and the head is a sum over the necks. So each neck goes through its part of the head
-at its own resolution, and only the narrow results are shuffled and added.
+head reads the lot. But a transposed convolution whose kernel equals its stride is a 1x1
+convolution and a shuffle, and the head is a sum over the necks. So each neck goes through its part of
+the head at its own resolution, and only the narrow results are shuffled and added.
 """
 
 import numpy as np
@@ -27,9 +27,9 @@ def split_head_among_necks(draft: Draft) -> None:
     assert rows and columns and width
     total, first = "", 0
     for name, stride, channels in necks:
-        cells = draft.add("Reshape", [name, np.array([-1, channels])], f"{name}.pixels")
         share = np.ascontiguousarray(weight[:, first : first + channels, 0, 0])
-        part = draft.add("Gemm", [cells, share, bias / len(necks)], f"{name}.head", transB=1)
+        inputs = (name, share) if total else (name, share, bias)
+        part = draft.add("Gemm", inputs, f"{name}.head", transB=1)
         if stride > 1:
             tiles = np.array([-1, columns // stride, stride, stride * width])
             part = draft.add("Reshape", [part, tiles], f"{name}.tiles")
@@ -41,7 +41,7 @@ def split_head_among_necks(draft: Draft) -> None:
 
 
 def _neck_rows(draft: Draft, name: str) -> tuple[str, int, int] | None:
-    """A neck's result, channels last and not yet shuffled; its stride; and its width."""
+    """A neck's result, a row for each pixel and not yet shuffled; its stride; and its width."""
     relu = draft.producer(name, "Relu")
     node = draft.nodes.get(relu.input[0]) if relu else None
     layer = layer_of(draft, node)
@@ -52,8 +52,10 @@ def _neck_rows(draft: Draft, name: str) -> tuple[str, int, int] | None:
     stride = layer.weight.shape[2]
     if not is_tiling(node, layer) or layer.weight.shape[3] != stride:
         return None
-    # Not a 1x1 Conv, with which TensorRT takes a sixth longer over the standard model's frame.
-    cells, patches = to_rows(draft, node.input[0], len(layer.weight)), as_patches(layer)
-    matrix = patches.weight[:, :, 0, 0]
-    packed = draft.add("Gemm", [cells, matrix, patches.bias], f"{node.output[0]}.packed", transB=1)
-    return draft.add("Relu", [packed], f"{name}.packed"), stride, layer.channels
+    # Dilation means nothing to a 1x1 kernel, but without it TensorRT makes this a matrix product,
+    # and then spends a pass over the whole map on the bias and ReLU, and another on the layout.
+    patches = as_patches(layer)
+    inputs = node.input[0], patches.weight, patches.bias
+    packed = draft.add("Conv", inputs, f"{node.output[0]}.packed", dilations=[2, 2])
+    packed = draft.add("Relu", [packed], f"{name}.packed")
+    return to_rows(draft, packed, layer.channels), stride, layer.channels
