@@ -2,8 +2,8 @@
 
 Stored, each neck is upsampled by a transposed convolution, the three are concatenated, and the
 head reads the lot. But a transposed convolution whose kernel equals its stride is a 1x1
-convolution and a shuffle, and the head is a sum over the necks. So each neck goes through its part of
-the head at its own resolution, and only the narrow results are shuffled and added.
+convolution and a shuffle, and the head is a sum over the necks. So each neck goes through its part
+of the head at its own resolution, and only the narrow results are shuffled and added.
 """
 
 import numpy as np

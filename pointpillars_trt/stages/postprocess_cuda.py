@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pointpillars_trt.gpu.compiler import cuda, device_function, kernel
+from pointpillars_trt.gpu.compiler import cuda, device_function, kernel, wide_kernel
 from pointpillars_trt.model.config import MAX_CANDIDATES, ModelConfig
 from pointpillars_trt.records import Array, Detections
 from pointpillars_trt.stages.boxes import (
@@ -220,7 +220,7 @@ def _kept_before(kept: Array, rank: int) -> int:
     return total
 
 
-@kernel
+@wide_kernel
 def _settle(work: _Work, decoder: Decoder, occupied: Array, out: _Results) -> None:
     """Greedy NMS in rounds. Every object's best box settles in the first and the rest of its
     cluster in the second, so the rounds are few however many objects there are."""

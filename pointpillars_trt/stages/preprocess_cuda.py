@@ -12,7 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pointpillars_trt.gpu.compiler import MAX_THREADS, cuda, device_function, kernel, load_float
+from pointpillars_trt.gpu.compiler import (
+    MAX_THREADS,
+    cuda,
+    device_function,
+    kernel,
+    load_float,
+    wide_kernel,
+)
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.records import MAX_POINTS, Array
 from pointpillars_trt.stages.pillars import Grid, cell_of, decorate, to_fixed
@@ -22,7 +29,8 @@ SOURCE = struct.Struct("=4q")
 ADDRESS, LENGTH, ROW_STRIDE, COLUMN_STRIDE = range(4)
 
 # A loop of fixed length is unrolled, so its loads overlap instead of each waiting for the last.
-_CHUNK = 16
+_CHUNK = 16  # members of a pillar
+_LOADS = 8  # floats of the scan
 
 
 class DevicePillars(NamedTuple):
@@ -104,7 +112,7 @@ class Preprocessor:
         launch, threads = self._stream.launch, self._stream.threads
         work, pillars, grid, batch = self._work, self.pillars, self._grid, self._batch
         wide = 4 * threads
-        fetch_blocks = -(-self._capacity // (wide // work.points.shape[2]))
+        fetch_blocks = -(-self._capacity // (wide // work.points.shape[2] * _LOADS))
         per_point = (-(-self._capacity // threads), batch)
         launch(_fetch_and_count, (fetch_blocks, batch), wide, sources, work, grid)
         launch(_sum_spans, (self._spans, batch), threads, work, grid)
@@ -113,12 +121,13 @@ class Preprocessor:
         launch(_decorate_points, per_point, threads, work, pillars, grid)
 
 
-@kernel
+@wide_kernel
 def _fetch_and_count(sources: Array, work: _Work, grid: Grid) -> None:
     """Read the points where they lie, in pinned or device memory, and count them into cells.
 
     Neighbouring threads read neighbouring floats, so the bus carries whole lines and only the
-    points that exist. This is the upload.
+    points that exist. This is the upload. The blocks are few and large, because each reads
+    `sources` over the bus, and keeps other frames off its multiprocessor while it waits.
     """
     frame, thread = cuda.blockIdx.y, cuda.threadIdx.x
     source = cuda.shared.array(4, np.int64)
@@ -127,18 +136,24 @@ def _fetch_and_count(sources: Array, work: _Work, grid: Grid) -> None:
     cuda.syncthreads()
     columns = work.points.shape[2]
     taken = cuda.blockDim.x // columns
-    first = cuda.blockIdx.x * taken
-    end = min(first + taken, source[LENGTH])
-    index, column = first + thread // columns, thread % columns
-    if index < end:
-        offset = index * source[ROW_STRIDE] + column * source[COLUMN_STRIDE]
-        work.points[frame, index, column] = load_float(source[ADDRESS] + offset)
+    first = cuda.blockIdx.x * taken * _LOADS
+    end = min(first + taken * _LOADS, source[LENGTH])
+    start, column = first + thread // columns, thread % columns
+    address = source[ADDRESS] + column * source[COLUMN_STRIDE]
+    values = cuda.local.array(_LOADS, np.float32)
+    for step in range(_LOADS):
+        index = start + step * taken
+        if index < end:
+            values[step] = load_float(address + index * source[ROW_STRIDE])
+    for step in range(_LOADS):
+        index = start + step * taken
+        if index < end:
+            work.points[frame, index, column] = values[step]
     cuda.syncthreads()
 
-    index = first + thread
-    if index == 0:
+    if first + thread == 0:
         work.lengths[frame] = source[LENGTH]
-    if index < end:
+    for index in range(first + thread, end, cuda.blockDim.x):
         cell = cell_of(work.points[frame], index, grid)
         work.cell[frame, index] = cell
         if cell >= 0:

@@ -1,7 +1,7 @@
 """Encoded rows to the bird's-eye canvas on the GPU.
 
 Some 3% of the cells hold a pillar, so the canvas is kept and each frame erases only the cells that
-the last one drew. A row of threads takes one pillar: its channels lie side by side.
+the last one drew. A row of threads takes one pillar, whose channels lie side by side, two each.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pointpillars_trt.gpu.compiler import cuda, kernel
+from pointpillars_trt.gpu.compiler import cuda, device_function, kernel
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.records import Array
 from pointpillars_trt.stages.preprocess_cuda import DevicePillars
@@ -28,7 +28,9 @@ class DeviceCanvas:
         self._drawn_count = stream.zeros((batch,), np.int32)
         self._slots = config.grid.max_points if config.encoder.layout == "pointwise" else 0
         # Enough blocks to fill a large GPU once. They stride over as many pillars as there are.
-        self._shape = (4 * stream.threads, batch), (stream.threads // 8, 8)
+        across = min(-(-channels // 2), stream.threads)
+        blocks = (4 * stream.threads, batch, -(-channels // (2 * across)))
+        self._shape = blocks, (across, stream.threads // across)
 
     def enqueue(self, pillars: DevicePillars, encoded: Array) -> None:
         """encoded: [batch, rows, channels], as for `Canvas.draw`."""
@@ -37,13 +39,22 @@ class DeviceCanvas:
         self._stream.launch(_draw, *self._shape, pillars, encoded, self._slots, *state)
 
 
+@device_function
+def _assignment(channels: int) -> tuple[int, int, int, int]:
+    """This thread's frame, first pillar and two channels, which at the end may be the same."""
+    left = min(2 * (cuda.blockIdx.z * cuda.blockDim.x + cuda.threadIdx.x), channels - 1)
+    pillar = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y
+    return cuda.blockIdx.y, pillar, left, min(left + 1, channels - 1)
+
+
 @kernel
 def _erase(drawn: Array, drawn_count: Array, image: Array) -> None:
-    frame, first = cuda.blockIdx.y, cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y
-    for pillar in range(first, drawn_count[frame], cuda.gridDim.x * cuda.blockDim.y):
-        cell = drawn[frame, pillar]
-        for channel in range(cuda.threadIdx.x, image.shape[2], cuda.blockDim.x):
-            image[frame, cell, channel] = np.float32(0)
+    frame, pillar, left, right = _assignment(image.shape[2])
+    total = drawn_count[frame]
+    while pillar < total:
+        values = image[frame, drawn[frame, pillar]]
+        values[left], values[right] = np.float32(0), np.float32(0)
+        pillar += cuda.gridDim.x * cuda.blockDim.y
 
 
 @kernel
@@ -56,21 +67,21 @@ def _draw(
     image: Array,
 ) -> None:
     """Write each pillar's maximum. With no `slots`, the encoder has already pooled its rows."""
-    frame, first = cuda.blockIdx.y, cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y
-    total = min(pillars.occupied[frame], drawn.shape[1])
-    if first == 0:
+    frame, pillar, left, right = _assignment(image.shape[2])
+    total, rows = min(pillars.occupied[frame], drawn.shape[1]), encoded[frame]
+    if pillar == 0:
         drawn_count[frame] = total
-    for pillar in range(first, total, cuda.gridDim.x * cuda.blockDim.y):
-        cell = pillars.cells[frame, pillar]
-        drawn[frame, pillar] = cell
-        start, count = pillar, 1
+    # A `range` with this step would cost a division, and registers that leave room for few blocks.
+    while pillar < total:
+        cell, start, count = pillars.cells[frame, pillar], pillar, 1
         if slots:
             start, count = pillars.starts[frame, pillar], pillars.counts[frame, pillar]
-        floor = 0 if count < slots else start  # row 0 is an empty slot
-        last, rows = start + count - 1, encoded[frame]
-        for channel in range(cuda.threadIdx.x, image.shape[2], cuda.blockDim.x):
-            best = np.float32(rows[floor, channel])
-            for row in range(start, last + 1, 4):  # four loads at a time; a repeat does no harm
-                for step in range(4):
-                    best = max(best, np.float32(rows[np.uint32(min(row + step, last)), channel]))
-            image[frame, cell, channel] = best
+        floor, last = 0 if count < slots else start, start + count - 1  # row 0 is an empty slot
+        a, b = np.float32(rows[floor, left]), np.float32(rows[floor, right])
+        for row in range(start, last + 1, 4):  # four rows' loads overlap; a repeat does no harm
+            for step in range(4):
+                values = rows[np.uint32(min(row + step, last))]
+                a, b = max(a, np.float32(values[left])), max(b, np.float32(values[right]))
+        image[frame, cell, left], image[frame, cell, right] = a, b
+        drawn[frame, pillar] = cell
+        pillar += cuda.gridDim.x * cuda.blockDim.y

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,7 +94,7 @@ def test_the_twins_agree_in_the_simulator():
     environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert " passed, 1 skipped" in run.stdout
+    assert " passed, 2 skipped" in run.stdout
 
 
 class Borrowed:
@@ -109,6 +110,34 @@ class Borrowed:
     def spoil(self):
         for array in self.lent:
             self.stream.upload(array, np.full(array.shape, 7_654_321, array.dtype))
+
+
+@pytest.mark.skipif(SIMULATED, reason="this is the simulator")
+def test_every_kernel_compiles_for_a_gpu(monkeypatch):
+    """The simulator runs any Python, and so passes some that Numba cannot type."""
+    from numba import cuda
+    from numba.cuda.typing.typeof import typeof
+
+    if cuda.is_available():
+        pytest.skip("the twins run on this GPU")
+    target = SimpleNamespace(compute_capability=(8, 7))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: target)
+
+    class Compiling(SimulatedStream):
+        def launch(self, kernel, blocks, threads, *arguments):
+            types = tuple(map(typeof, arguments))
+            ptx, _ = cuda.compile_ptx(kernel.py_func, types, cc=target.compute_capability)
+            assert ".entry" in ptx
+
+    stream = Compiling()
+    encoder = EncoderConfig(layout="padded", inputs=(PaddedInput(columns=("x",)),))
+    anchors = tiny_config().anchors.model_copy(update={"min_pillars": 1})
+    config = tiny_config(encoder=encoder, anchors=anchors)
+    _, pillars = both_pillars(stream, config)
+    Padder(stream, config, 1).enqueue(pillars)
+    halves = np.zeros((1, 1, 8), "f2")
+    DeviceCanvas(stream, config, 1, 8, "f2").enqueue(pillars, halves)
+    DeviceSelector(stream, stream.zeros, config, 1, 0.5).enqueue(pillars, halves)
 
 
 def preprocess(stream, preprocessor, scans):
@@ -169,7 +198,7 @@ def test_padded_inputs_are_the_cpus(stream):
 def test_the_canvas_is_the_cpus_and_keeps_nothing_of_the_last_frame(stream, dtype, padded):
     encoder = EncoderConfig(layout="padded", inputs=(PaddedInput(columns=("x",)),))
     config = tiny_config(GRID, encoder=encoder if padded else EncoderConfig())
-    channels = 3 if SIMULATED else 48
+    channels = 2 * stream.threads + 3 if padded else 3 if SIMULATED else 48  # over one block
     canvas = DeviceCanvas(stream, config, 1, channels, dtype)
     for seed in range(2):
         pillars, on_device = both_pillars(stream, config, seed)
