@@ -16,7 +16,7 @@ from pointpillars_trt.model.graph import attribute, inputs_of
 from pointpillars_trt.model.rewrite import TO_CHANNELS_FIRST
 
 # Raise it when `build_plan` changes what it builds, so that cached engines are not reused.
-BUILD_REVISION = 1
+BUILD_REVISION = 2
 
 
 class Profile(NamedTuple):
@@ -80,7 +80,8 @@ def build_plan(
 
     config = builder.create_builder_config()
     config.profiling_verbosity = module.ProfilingVerbosity.DETAILED  # lets `inspect` list layers
-    config.max_aux_streams = 1  # necks run beside the trunk; a second gains 1% for 30 MB a frame
+    # One frame's necks run beside its trunk. A batch fills the GPU, and is spared the memory.
+    config.max_aux_streams = int(profile.max == 1)
     if workspace_mb is not None:
         config.set_memory_pool_limit(module.MemoryPoolType.WORKSPACE, workspace_mb << 20)
     if trt.is_rtx and gpu:  # the only target under which it runs on Hopper

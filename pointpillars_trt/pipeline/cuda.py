@@ -25,9 +25,8 @@ from pointpillars_trt.stages.pillars import Pillars
 
 # Each has its own backbone engine, made on first need. Other lists run in chunks.
 BATCHES: tuple[int, ...] = (1, 2, 4, 8)
-# The host fills one lane while the others compute. One frame leaves gaps on a large GPU, so two
-# of them run side by side; a batch does not.
-FRAMES_IN_FLIGHT, BATCHES_IN_FLIGHT = 3, 2
+# The host fills one lane while two compute, each in the other's gaps. A fourth gains nothing.
+IN_FLIGHT = 3
 
 
 class CudaPipeline(Pipeline):
@@ -111,12 +110,8 @@ class CudaPipeline(Pipeline):
                 except Exception:
                     yield from land(0)  # the scans before a bad one still get their boxes
                     raise
-                if not batch or timed:  # lanes that share the GPU stretch each other's stages
-                    yield from land(0)
-                else:
-                    yield from land(
-                        (FRAMES_IN_FLIGHT if len(batch) == 1 else BATCHES_IN_FLIGHT) - 1
-                    )
+                # Timed lanes run alone, since those that share the GPU stretch each other's stages.
+                yield from land(IN_FLIGHT - 1 if batch and not timed else 0)
         finally:
             for lane in flying:  # the caller stopped early
                 lane.stream.wait()
