@@ -51,6 +51,20 @@ def test_an_engine_runs_host_arrays_and_checks_them(gpu):
         engine.run({"t0": np.zeros((9, 4), "f4")})
 
 
+def test_scratch_is_aligned_for_an_engine_and_overflows_into_memory_of_its_own(gpu):
+    from pointpillars_trt.gpu.stream import Scratch, Stream, address_of
+
+    with gpu:
+        stream = Stream()
+        memory = stream.zeros((2000,), "u1")
+        scratch = Scratch(stream, memory)
+        arrays = [scratch((size,), "u1") for size in (1, 1, 1000, 976)]
+    first, second, outside, last = (address_of(array) - address_of(memory) for array in arrays)
+    assert (first, second, last) == (0, 512, 1024)
+    assert not 0 <= outside < 2000
+    assert stream.allocated == 3000
+
+
 def test_built_plans_run(gpu, tiny_folder, tmp_path):
     with gpu:
         write_plans(load_model(tiny_folder), "fp32", tmp_path, (3,))
