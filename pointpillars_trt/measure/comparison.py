@@ -124,9 +124,12 @@ class Comparison:
 
 
 def _changes(boxes: BoxDrift, allowed: float) -> str | None:
-    if boxes.missed + boxes.extra + boxes.moved <= allowed * boxes.reference:
+    changed = boxes.missed + boxes.extra + boxes.moved
+    if changed <= allowed * boxes.reference:
         return None
+    advice = "; one box says little about a share, so compare more scans"
     return (
         f"{boxes.missed} missed, {boxes.extra} extra and {boxes.moved} moved boxes, "
         f"where {allowed:.0%} of {boxes.reference} may change"
+        f"{advice if allowed and changed == 1 else ''}"
     )

@@ -88,6 +88,20 @@ def test_a_saved_reference_names_the_stage_too(
     assert report["fault"]["stage"] == stage
 
 
+@pytest.mark.parametrize("turned", [1, 2])
+def test_one_turned_box_among_too_few_fails_and_asks_for_more_scans(drift, plant, turned):
+    counts = iter([turned])
+
+    def turn(results):
+        results[0].boxes[: next(counts, 0), 6] += np.pi
+        return results
+
+    plant(detect=turn)
+    fault = drift("--against", "planted", "--tolerance", "changed=1e-6")["fault"]
+    assert f"{turned} moved" in fault["reason"]
+    assert ("compare more scans" in fault["reason"]) == (turned == 1)
+
+
 def test_later_stages_are_cleared_on_identical_inputs(drift, plant):
     plant(pfe=biased)
     tensors = drift("--against", "planted")["tensors"]
