@@ -3,7 +3,8 @@
 # inference on a CPU, its formats and its plots.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-python3 -m venv .venv-lowest
+source scripts/test_install.sh
+.venv/bin/python -m venv --without-pip .venv-lowest
 python3 - >.venv-lowest/requirements.txt <<'END'
 from configparser import ConfigParser
 
@@ -13,7 +14,7 @@ extras = setup["options.extras_require"]
 needed = setup["options"]["install_requires"] + extras["formats"] + extras["viz"]
 print(needed.replace(">=", "==").replace("rerun-sdk", ""))  # Rerun's default needs NumPy 2
 END
-.venv-lowest/bin/pip install --quiet -r .venv-lowest/requirements.txt pytest pypcd4
+install_in .venv-lowest -r .venv-lowest/requirements.txt pytest pypcd4
 exec .venv-lowest/bin/python -m pytest --quiet -p no:cacheprovider \
   tests/cli/test_{calibrate,eval,infer,mistakes}.py tests/graphs tests/io \
   tests/release/test_{interface,sample_boxes}.py tests/test_yaml_reading.py tests/viz "$@"
