@@ -165,31 +165,36 @@ class Trainer:
         low, high = np.float32(self.range[:3]), np.float32(self.range[3:])
         size = np.float32([self.size, self.size, high[2] - low[2]])
         counts, found = np.round((high - low) / size), {}
-        for point in points[:, : self.columns]:
-            cell = np.floor((point[:3] - low) / size)
-            cell[2] *= not (self.dynamic and self.family == "openpcdet")
-            if (cell >= 0).all() and (cell < counts).all():
-                found.setdefault((int(cell[1]), int(cell[0])), []).append(point)
+        cells = np.floor((points[:, :3] - low) / size)
+        cells[:, 2] *= not (self.dynamic and self.family == "openpcdet")
+        inside = ((cells >= 0) & (cells < counts)).all(1)
+        for index, (column, row, _) in zip(
+            np.flatnonzero(inside), cells[inside].astype(int).tolist(), strict=True
+        ):
+            found.setdefault((row, column), []).append(index)
         most = None if self.dynamic else self.max_points
-        kept = {cell: np.array(members[:most]) for cell, members in found.items()}
+        kept = {cell: points[members[:most], : self.columns] for cell, members in found.items()}
         return kept, (int(counts[1]), int(counts[0]))
 
     def decorated(self, pillars):
         origin = self.first_centre or np.add(self.range[:2], self.size / 2)
-        axes, rows = self.centre_axes, []
+        axes, counts = self.centre_axes, np.array(list(map(len, pillars.values())))
+        points, starts = np.vstack(list(pillars.values())), counts.cumsum() - counts
+        means = np.add.reduceat(points[:, :3], starts) / counts[:, None]
+        middles = np.full(len(pillars), np.mean(self.range[2::3]))
+        centres = np.c_[origin + self.size * np.array(list(pillars))[:, ::-1], middles]
+        offsets, own = (points[:, :3] - centres.repeat(counts, 0))[:, :axes], points.copy()
+        if self.overwrite:
+            own[:, :axes] = offsets
+        features = np.hstack([own, points[:, :3] - means.repeat(counts, 0), offsets])
+        if self.distance:
+            features = np.c_[features, np.linalg.norm(own[:, :3], axis=1)]
         # A dynamic encoder has no empty slots. Repeats of a point change no maximum.
-        slots = max(map(len, pillars.values())) if self.dynamic else self.max_points
-        for (row, column), members in pillars.items():
-            centre = [*(origin + self.size * np.array([column, row])), np.mean(self.range[2::3])]
-            offsets, own = (members[:, :3] - centre)[:, :axes], members.copy()
-            if self.overwrite:
-                own[:, :axes] = offsets
-            features = np.hstack([own, members[:, :3] - members[:, :3].mean(0), offsets])
-            if self.distance:
-                features = np.c_[features, np.linalg.norm(own[:, :3], axis=1)]
-            padding = (0, slots - len(members)), (0, 0)
-            rows.append(np.pad(features, padding, "edge" if self.dynamic else "constant"))
-        return torch.tensor(np.array(rows), dtype=torch.float32).transpose(1, 2)
+        slots = np.arange(counts.max() if self.dynamic else self.max_points)
+        rows = features[starts[:, None] + np.minimum(slots, counts[:, None] - 1)]
+        if not self.dynamic:
+            rows[slots >= counts[:, None]] = 0
+        return torch.tensor(rows, dtype=torch.float32).transpose(1, 2)
 
     def _rectified(self, values, name):
         parts = ("running_mean", "running_var", "weight", "bias")
