@@ -2,7 +2,13 @@
 
 import numpy as np
 
+from pointpillars_trt.drift.matching import Match, match_boxes
+from pointpillars_trt.drift.tolerances import tolerances_for
+from pointpillars_trt.drift.verdict import judge_boxes
+from pointpillars_trt.pipeline.sides import Side
+
 X, Y, Z, LENGTH, WIDTH, HEIGHT, YAW, SCORE, LABEL = range(9)
+CLASSES = ("Car", "Pedestrian", "Cyclist")
 CAR, PEDESTRIAN, CYCLIST = range(3)
 
 
@@ -95,3 +101,20 @@ DAMAGE = {
     "scores raised": (change(SCORE, lambda score: score + 0.1), "boxes"),
     "scores lowered": (change(SCORE, lambda score: score - 0.1), "boxes"),
 }
+
+
+def limits_of(precision, device="CPU"):
+    return tolerances_for([Side(backend="any", precision=precision, library="any", device=device)])
+
+
+def judge(scans, limits, damage=lambda rows: rows):
+    """Each scan is the reference's boxes, the other side's, and the reference's candidates."""
+    matches = (match_boxes(a, damage(b), candidates, 0.3, limits) for a, b, candidates in scans)
+    return judge_boxes(Match.joined(matches), CLASSES, limits)
+
+
+def assert_only_the_damaged_fail(scans, limits):
+    intact = judge(scans, limits)
+    assert (intact.fault, intact.doubt) == (None, None)
+    for name, (damage, words) in DAMAGE.items():
+        assert words in (judge(scans, limits, damage).fault or ""), name

@@ -6,38 +6,21 @@ import shutil
 import numpy as np
 import pytest
 
-from pointpillars_trt.drift.matching import Match, box_rows, match_boxes
-from pointpillars_trt.drift.snapshot import Trace, candidates_of
-from pointpillars_trt.drift.tolerances import tolerances_for
-from pointpillars_trt.drift.verdict import judge_boxes
-from pointpillars_trt.drift.workload import open_scans
-from pointpillars_trt.model.folder import load_model
-from pointpillars_trt.pipeline.backends import open_pipeline
-from pointpillars_trt.pipeline.base import Options
-from pointpillars_trt.pipeline.sides import PRECISIONS, Side
+from pointpillars_trt.drift.matching import box_rows
+from pointpillars_trt.pipeline.sides import PRECISIONS
 from pointpillars_trt.stages.boxes import to_detections
-from tests.drift.damage import DAMAGE, PEDESTRIAN, SCORE, lose, of_class
+from tests.drift.damage import (
+    CLASSES,
+    PEDESTRIAN,
+    SCORE,
+    assert_only_the_damaged_fail,
+    limits_of,
+    lose,
+    of_class,
+)
 
-CLASSES = ("Car", "Pedestrian", "Cyclist")
 SIZES = np.float32([[3.9, 1.6, 1.5], [0.8, 0.6, 1.7], [1.8, 0.6, 1.7]])
 SIDES = [("fp32", "CPU"), ("fp32", "a GPU"), ("fp16", "a GPU"), ("int8", "CPU")]
-
-
-def limits_of(precision, device="CPU"):
-    return tolerances_for([Side(backend="any", precision=precision, library="any", device=device)])
-
-
-def judge(scans, limits, damage=lambda rows: rows):
-    """Each scan is the reference's boxes, the other side's, and the reference's candidates."""
-    matches = (match_boxes(a, damage(b), candidates, 0.3, limits) for a, b, candidates in scans)
-    return judge_boxes(Match.joined(matches), CLASSES, limits)
-
-
-def assert_only_the_damaged_fail(scans, limits):
-    intact = judge(scans, limits)
-    assert (intact.fault, intact.doubt) == (None, None)
-    for name, (damage, words) in DAMAGE.items():
-        assert words in (judge(scans, limits, damage).fault or ""), name
 
 
 def made_up_scan(rng, limits):
@@ -56,20 +39,6 @@ def made_up_scan(rng, limits):
 def test_made_up_boxes(side):
     rng, limits = np.random.default_rng(0), limits_of(*side)
     assert_only_the_damaged_fail([made_up_scan(rng, limits) for _ in range(40)], limits)
-
-
-def test_the_lite_model_in_int8_on_kitti(data):
-    """Of the right engines, this one changes the most boxes, and its limits are the widest."""
-    model, limits, scans = load_model("lite"), limits_of("int8"), []
-    reference, other = (open_pipeline(model, "onnxruntime", p) for p in ("fp32", "int8"))
-    for scan in open_scans([data / "val"], model, Options())[0]:
-        trace = Trace.of(reference, scan.points, 0)
-        sides = reference.postprocess(trace.pillars, trace.head), *other.detect([scan.points])
-        boxes = (box_rows(found, CLASSES) for found in sides)
-        scans.append((*boxes, candidates_of(trace, model.config, 0.3)))
-    assert_only_the_damaged_fail(scans, limits)
-    for size in 1, 4, 16:  # nor does a part of the scans fail the intact model
-        assert not any(judge(scans[at : at + size], limits).fault for at in range(0, 63, size))
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
