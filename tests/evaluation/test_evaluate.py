@@ -36,7 +36,8 @@ def judge(tmp_path):
 
 def test_every_curve_equals_the_devkits_on_the_whole_validation_split(data, tmp_path):
     with tarfile.open(data / "devkit_oracle.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        archive.extractall(tmp_path)
     folder = KittiFolder(tmp_path)
     report = evaluate(folder, folder.results(tmp_path / "results"))
     assert list(report.classes) == ["Car", "Pedestrian", "Cyclist"]
