@@ -166,7 +166,7 @@ class _Layout:
             yaw = random.choice([0, math.pi, random.uniform(0, math.tau)])
             for shape in islice(shapes, random.choice([1, 1, 1, 2, 2, 4])):
                 self._put(shape, road, gauss(along, 0.7), gauss(across, 0.7), gauss(yaw, 0.3))
-            for shape in islice(company, random.choice([0, 0, 0, 2])):  # they are seldom in the open
+            for shape in islice(company, random.choice([0, 0, 0, 2])):
                 self._put(shape, road, gauss(along, 1), gauss(across, 1), gauss(yaw, 0.3))
 
     def _roadside(self, road: _Road, side: int) -> None:

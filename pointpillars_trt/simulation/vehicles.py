@@ -33,7 +33,7 @@ def car(random: Random) -> Parts:
     paint, glass = _paint(random), _glass(random)
     sill, belt = height * uniform(0.1, 0.17), min(height * uniform(0.6, 0.69), 1.3)
     bumper, rear, front = belt * uniform(0.58, 0.82), boot * length + 0.08, (1 - bonnet) * length
-    # What tells its ends apart: the nose is rounder and lower, and the tail is raised at both edges.
+    # What tells its ends apart: the nose is rounder and lower, and the tail is higher.
     plan, tuck = (uniform(0.85, 1), uniform(0.3, 0.6), 0.04), uniform(0.03, 0.09)
     yield block((1, length), width, (sill, bumper), paint, plan)
     nose = uniform(0.4, 1.2) * bonnet * length, 0, tuck

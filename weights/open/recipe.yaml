@@ -16,4 +16,4 @@ loss:
   box_weight: {Truck: 0.5}  # it has twice a car's cells
   full_overlap: {Car: 0.85, Truck: 0.75, Pedestrian: 0.6, Cyclist: 0.7}
 optimisation:
-  {method: muon, batch: 32, rate: 0.004, weight_decay: 0.07, reuse: 4, points: 1, compile: true}
+  {method: muon, batch: 32, rate: 0.004, weight_decay: 0.07, reuse: 5, points: 1, compile: true}
