@@ -52,11 +52,11 @@ done.set()
 assert (next(begun).scores == expected).all()
 """
 ON_A_GPU = """
-detector = Detector(model, "tensorrt")
+detector = Detector(model, sys.argv[2], "fp16")
 expected = len(detector(scan))
 
 def work():
-    for use in (lambda: detector(scan), lambda: Detector(model, "tensorrt")):
+    for use in (lambda: detector(scan), lambda: Detector(model, sys.argv[2], "fp16")):
         with pytest.raises(PointPillarsError, match="spawn"):
             use()
     assert len(Detector(model, "onnxruntime")(scan))
@@ -83,5 +83,6 @@ def test_a_child_gets_its_own_connection_to_a_server(tiny_folder):
         run(ON_THE_CPU, tiny_folder, server.url)
 
 
-def test_a_child_is_told_that_cuda_cannot_follow_it(gpu, tiny_folder):
-    run(ON_A_GPU, tiny_folder)
+@pytest.mark.parametrize("backend", ["tensorrt", "sparse"])
+def test_a_child_is_told_that_cuda_cannot_follow_it(gpu, sparse_gpu, tiny_folder, backend):
+    run(ON_A_GPU, tiny_folder, backend)

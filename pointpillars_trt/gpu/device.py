@@ -1,5 +1,7 @@
 """A GPU, through the primary context that Numba, torch and CuPy all share."""
 
+import os
+from functools import cache
 from typing import Any
 
 from cuda.bindings import driver
@@ -14,6 +16,7 @@ _CAPABILITY = (
     driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
     driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
 )
+_first_process = cache(os.getpid)  # to have opened a GPU
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -24,6 +27,10 @@ def check(result: tuple[Any, ...]) -> Any:
     if status:
         raise PointPillarsError(f"CUDA failed with {status.name}")
     return result[1] if len(result) == 2 else result[1:]
+
+
+def capability_of(device: Any) -> tuple[int, ...]:
+    return tuple(check(driver.cuDeviceGetAttribute(part, device)) for part in _CAPABILITY)
 
 
 class Device:
@@ -38,13 +45,15 @@ class Device:
             raise BackendUnavailable(
                 f"no NVIDIA GPU with a working driver was found; check nvidia-smi ({error})"
             ) from None
+        if _first_process() != os.getpid():
+            raise BackendUnavailable(FORKED)
         count = check(driver.cuDeviceGetCount())
         if not 0 <= ordinal < count:
             raise PointPillarsError(f"there is no GPU {ordinal}; this machine has {count}")
         handle = check(driver.cuDeviceGet(ordinal))
         self.ordinal = ordinal
         self.name: str = check(driver.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
-        self.capability = tuple(check(driver.cuDeviceGetAttribute(a, handle)) for a in _CAPABILITY)
+        self.capability = capability_of(handle)
         self.context = check(driver.cuDevicePrimaryCtxRetain(handle))
         if current := int(check(driver.cuCtxGetCurrent())):
             primary = check(driver.cuDevicePrimaryCtxRetain(check(driver.cuCtxGetDevice())))
