@@ -34,6 +34,7 @@ class DeviceNetwork(Engine):
 
     gpu: Device
     memory = 0
+    reads_empty_cells = True  # else the canvas need not be zero outside `Buffers.occupied`
 
     @abstractmethod
     def bind(self, stream: Stream, buffers: Buffers, borrow: Scratch | None = None) -> Binding:

@@ -123,6 +123,7 @@ class CudaPipeline(Pipeline):
         with self._scheduler.borrowed() as runner:
             bucket = _upload(runner, pillars)
             runner.stream.upload(bucket.encoded, encoded)
+            runner.stream.clear(runner.canvas.image)
             runner.canvas.enqueue(bucket.pillars, bucket.encoded)
             shape = (*self.model.config.grid.shape, self.model.channels)
             return runner.stream.download(runner.canvas.image, shape).astype("f4")

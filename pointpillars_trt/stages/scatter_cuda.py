@@ -38,10 +38,11 @@ class DeviceCanvas:
         blocks = (4 * stream.threads, batch, -(-channels // (2 * across)))
         self._shape = blocks, (across, stream.threads // across)
 
-    def enqueue(self, pillars: DevicePillars, encoded: Array) -> None:
+    def enqueue(self, pillars: DevicePillars, encoded: Array, erase: bool = True) -> None:
         """encoded: [batch, rows, channels], as for `Canvas.draw`. It may be overwritten."""
         state = self.drawn, self.drawn_count, self.image
-        self._stream.launch(_erase, *self._shape, *state)
+        if erase:
+            self._stream.launch(_erase, *self._shape, *state)
         if self._dynamic:
             self._stream.launch(_fold_runs, *self._shape, pillars, encoded)
             self._stream.launch(_draw_folded, *self._shape, pillars, encoded, *state)

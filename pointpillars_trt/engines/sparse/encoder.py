@@ -5,7 +5,8 @@ from typing import Any
 import onnx
 
 from pointpillars_trt.engines.device import Binding, Buffers, DeviceNetwork
-from pointpillars_trt.engines.sparse.network import KERNELS, padded, power_of_two
+from pointpillars_trt.engines.sparse.layers import keep, power_of_two
+from pointpillars_trt.engines.sparse.network import KERNELS
 from pointpillars_trt.engines.sparse.plan import lacking
 from pointpillars_trt.gpu.device import Device
 from pointpillars_trt.gpu.programs import Call, Programs
@@ -48,9 +49,9 @@ class SparseEncoder(DeviceNetwork):
         weight = weight if attribute(node, "transB") else weight.T
         outputs, inputs = weight.shape
         block = _ROWS, power_of_two(outputs), power_of_two(inputs)
-        arrays = padded(weight, block[1:], "f2"), padded(bias.ravel(), block[1:2], "f4")
         with SETUP, self.gpu:
-            weights, biases = (address_of(self._home.constant(array)) for array in arrays)
+            weights = keep(self._home, weight, block[1:])
+            biases = keep(self._home, bias.ravel(), block[1:2], "f4")
         constants = {"INPUTS": inputs, "OUTPUTS": outputs, "SINGLE": not self._layers}
         self._layers.append(((weights, biases), {**constants, "RELU": False, "BLOCK": block}))
 
@@ -58,14 +59,8 @@ class SparseEncoder(DeviceNetwork):
         [(features, encoded)], rows = buffers.calls, buffers.size
         shapes = [(rows, constants["OUTPUTS"]) for _, constants in self._layers[:-1]]
         between = [address_of((borrow or stream.zeros)(shape, "f2")) for shape in shapes]
-        places, launches = [features, *between, encoded], []
+        places, calls = [features, *between, encoded], []
         for index, (parameters, constants) in enumerate(self._layers):
             arguments = places[index], *parameters, places[index + 1], rows
-            call = Call(f"{KERNELS}:encode", (-(-rows // _ROWS), 1), arguments, constants)
-            launches.append(self._programs.prepare(stream, call))
-
-        def enqueue() -> None:
-            for launch in launches:
-                launch()
-
-        return Binding(enqueue, stream.zeros((1,), "u1"))
+            calls.append(Call(f"{KERNELS}:encode", (-(-rows // _ROWS), 1), arguments, constants))
+        return Binding(self._programs.prepare(stream, calls), stream.zeros((1,), "u1"))

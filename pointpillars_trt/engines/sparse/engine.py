@@ -14,7 +14,7 @@ from pointpillars_trt.cores import usable_cores
 from pointpillars_trt.engines.base import Engine
 from pointpillars_trt.engines.sparse import kernels
 from pointpillars_trt.engines.sparse.crew import Crew
-from pointpillars_trt.engines.sparse.plan import Map, Plan, Step
+from pointpillars_trt.engines.sparse.plan import Map, Plan, Step, places
 from pointpillars_trt.engines.sparse.vectors import LANES, ROWS, WIDTH
 from pointpillars_trt.engines.sparse.winograd import PLANES, TILE, transform_kernel
 from pointpillars_trt.intrinsics import LINE
@@ -99,14 +99,14 @@ class SparseEngine(Engine):
         self._counts = np.zeros(np.add(plan.canvas.shape, 1), np.int32)
 
         layers = {step.target: _Layer(step) for step in plan.steps}
-        places, size = plan.places({key: layer.size for key, layer in layers.items()})
+        place, size = places(plan.steps, plan.heads, {m: each.size for m, each in layers.items()})
         self._memory = memory = _aligned(size)
         self._steps = [
             (
                 key,
                 layer,
                 self._sources(step.sources),
-                layer.target(self._table(key), memory[places[key] :]),
+                layer.target(self._table(key), memory[place[key] :]),
             )
             for step, (key, layer) in zip(plan.steps, layers.items(), strict=True)
         ]

@@ -1,20 +1,22 @@
-"""The sparse backend's kernels on a GPU, in FP16 with FP32 sums.
+"""The sparse backend's layers on a GPU, in FP16 with FP32 sums.
 
-A map is stored site by site, [frame, site, cell of the site, pitch]. Only the sites that a frame
-reaches are written. Whoever reads another site reads it from the map's empty twin, so nothing of an
-earlier frame is ever seen.
+A map is [frame, row, column, pitch], and only the sites that a frame reaches are written. Whoever
+reads another site reads the map's empty twin instead, so nothing of an earlier frame is ever seen.
 
-A source is three addresses: the map's, its empty twin's, and that of a flag for each site. Its form
-is three constants: channels, pitch and spread. Capitals are constants, and the rest are int64.
+Capitals are constants, and the other arguments are int64. Those that belong together are tuples:
+  source   the addresses of a map, its empty twin, and its sites' flags
+  FORM     its rows, columns and pitch; the side of a site; and for the canvas, whose flags are a
+           bitmap and whose twin is zeros, the words in a row
+  listed   the addresses of a layer's list of sites, of their count, and of its `alike` table
+  SITES    the rows and columns of a layer's sites, and the side of one
+  CACHES   how the map, and how the weights, are loaded: ".ca" is through the L1 cache
+  WINDOW   its size, strides and padding, each for rows and then columns
 """
 
 import triton
 import triton.language as tl
 
-
-@triton.jit
-def _array(address: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
-    return tl.multiple_of(tl.cast(address, tl.int64).to(tl.pointer_type(KIND)), 16)
+from pointpillars_trt.engines.sparse.lists_triton import array, follow
 
 
 @triton.jit
@@ -29,15 +31,18 @@ def encode(
     SINGLE: tl.constexpr,
     RELU: tl.constexpr,
     BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """One layer of a point-wise encoder. SINGLE: its rows are in FP32."""
     row = tl.program_id(0).to(tl.int64) * BLOCK[0] + tl.arange(0, BLOCK[0])[:, None]
     n, k = tl.arange(0, BLOCK[1])[None, :], tl.arange(0, BLOCK[2])
-    values = _array(rows, tl.float32 if SINGLE else tl.float16) + row * INPUTS + k[None, :]
+    weights = tl.load(array(weight, tl.float16) + n * BLOCK[2] + k[:, None])
+    biases = tl.load(array(bias, tl.float32) + n)
+    follow(OVERLAP)
+    values = array(rows, tl.float32 if SINGLE else tl.float16) + row * INPUTS + k[None, :]
     values = tl.load(values, (row < count) & (k < INPUTS)[None, :], 0).to(tl.float16)
-    total = tl.dot(values, tl.load(_array(weight, tl.float16) + n * BLOCK[2] + k[:, None]))
-    total = _finished(total + tl.load(_array(bias, tl.float32) + n), RELU)
-    tl.store(_array(out, tl.float16) + row * OUTPUTS + n, total, (row < count) & (n < OUTPUTS))
+    total = _finished(tl.dot(values, weights) + biases, RELU)
+    tl.store(array(out, tl.float16) + row * OUTPUTS + n, total, (row < count) & (n < OUTPUTS))
 
 
 @triton.jit
@@ -48,99 +53,35 @@ def _finished(total: tl.tensor, RELU: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def mark_pillars(
-    cells: tl.tensor,
-    counts: tl.tensor,
-    bitmap: tl.tensor,
-    ROOM: tl.constexpr,
-    CANVAS: tl.constexpr,
-    WORDS: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    """Set a bit for each pillar in the bitmap, [frame, row, WORDS], which starts as zeros."""
-    frame, pillar = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    there = pillar < tl.load(_array(counts, tl.int32) + frame)
-    cell = tl.load(_array(cells, tl.int32) + frame * ROOM + pillar, there, 0)
-    y, x = cell // CANVAS[1], cell % CANVAS[1]
-    words = _array(bitmap, tl.int32) + (frame * CANVAS[0] + y) * WORDS + x // 32
-    tl.atomic_or(words, 1 << (x % 32), there, "relaxed")
+def _place(site: tl.tensor, alike: tl.tensor, SITES: tl.constexpr) -> tl.tuple:
+    """A site's frame, row and column, then the first row and column that equal those on an empty
+    canvas. Twins are read there, where they stay in the cache."""
+    frame, y, x = site // (SITES[0] * SITES[1]), site // SITES[1] % SITES[0], site % SITES[1]
+    table = array(alike, tl.int32)
+    return frame, y, x, tl.load(table + y), tl.load(table + SITES[0] + x)
 
 
 @triton.jit
-def list_sites(
-    bitmap: tl.tensor,
-    lines: tl.tensor,
-    fields: tl.tensor,
-    flags: tl.tensor,
-    lists: tl.tensor,
-    counts: tl.tensor,
-    CANVAS: tl.constexpr,
-    WORDS: tl.constexpr,
-    WIDEST: tl.constexpr,
-) -> None:
-    """Flag and list the reached sites of all layers at once. A program takes one row of sites.
-
-    lines: a `Line` for each program. Rows join their list in any order, which changes no sum.
-    """
-    frame, line = tl.program_id(1), _array(lines, tl.int32) + 8 * tl.program_id(0)
-    top, bottom, first_field = tl.load(line), tl.load(line + 1), tl.load(line + 2)
-    width, first_site, sites = tl.load(line + 3), tl.load(line + 4), tl.load(line + 5)
-    start, step = tl.load(line + 6), tl.load(line + 7)
-
-    words = tl.zeros((WORDS,), tl.int32)
-    for first in range(top, bottom, 64):
-        row = first + tl.arange(0, 64)[:, None]
-        at = (frame * CANVAS[0] + row) * WORDS + tl.arange(0, WORDS)[None, :]
-        words |= tl.reduce_or(tl.load(_array(bitmap, tl.int32) + at, row < bottom, 0), 0)
-    columns = tl.reshape((words[:, None] >> tl.arange(0, 32)[None, :]) & 1, (32 * WORDS,))
-    up_to = tl.cumsum(columns, 0)
-
-    x = tl.arange(0, WIDEST)
-    field = _array(fields, tl.int32) + 2 * (first_field + x)
-    left, right = tl.load(field, x < width, 0), tl.load(field + 1, x < width, 1)
-    reached = (tl.gather(up_to, right - 1, 0) > tl.gather(up_to - columns, left, 0)) & (x < width)
-    site, ones = frame * sites + first_site + x, reached.to(tl.int32)
-    tl.store(_array(flags, tl.int8) + start + site, ones.to(tl.int8), x < width)
-    place = tl.atomic_add(_array(counts, tl.int32) + step, tl.sum(ones, 0), sem="relaxed")
-    tl.store(_array(lists, tl.int32) + start + place + tl.cumsum(ones, 0) - 1, site, reached)
-
-
-@triton.jit
-def _site(y: tl.tensor, x: tl.tensor, SHAPE: tl.constexpr, SPREAD: tl.constexpr) -> tl.tensor:
-    return y // SPREAD * (SHAPE[1] // SPREAD) + x // SPREAD
+def _count(listed: tl.tuple) -> tl.tensor:
+    return tl.load(tl.cast(listed[1], tl.int64).to(tl.pointer_type(tl.int32)))
 
 
 @triton.jit
 def _is_reached(
-    source: tl.tuple,
+    flags: tl.tensor,
     frame: tl.tensor,
     y: tl.tensor,
     x: tl.tensor,
     inside: tl.tensor,
-    SHAPE: tl.constexpr,
     FORM: tl.constexpr,
 ) -> tl.tensor:
-    site = frame * (SHAPE[0] * SHAPE[1] // FORM[2] // FORM[2]) + _site(y, x, SHAPE, FORM[2])
-    return tl.load(_array(source[2], tl.int8) + site, inside, 0) != 0
-
-
-@triton.jit
-def _cells(
-    source: tl.tuple,
-    frame: tl.tensor,
-    y: tl.tensor,
-    x: tl.tensor,
-    reached: tl.tensor,
-    SHAPE: tl.constexpr,
-    FORM: tl.constexpr,
-) -> tl.tensor:
-    """Pointers to the cells' first channels, in the map or in its empty twin."""
-    cell = (_site(y, x, SHAPE, FORM[2]) * FORM[2] + y % FORM[2]) * FORM[2] + x % FORM[2]
-    own = _array(source[0], tl.float16) + frame * (SHAPE[0] * SHAPE[1] * FORM[1])
-    cells = tl.where(reached, own, _array(source[1], tl.float16)) + cell * FORM[1]
-    if FORM[1] % 8 == 0:  # Triton loses sight of this in the choice, and would load halves singly
-        cells = tl.multiple_of(cells, (16, 16))
-    return cells
+    if FORM[4]:
+        word = array(flags, tl.int32) + (frame * FORM[0] + y) * FORM[4] + (x >> 5)
+        flag = tl.load(word, inside, 0) >> (x & 31) & 1
+    else:
+        site = (frame * FORM[0] + y) // FORM[3] * (FORM[1] // FORM[3]) + x // FORM[3]
+        flag = tl.load(array(flags, tl.int8) + site, inside, 0).to(tl.int32)
+    return flag
 
 
 @triton.jit
@@ -148,37 +89,57 @@ def _add_source(
     total: tl.tensor,
     source: tl.tuple,
     weights: tl.tensor,
-    frame: tl.tensor,
-    top: tl.tensor,
-    left: tl.tensor,
-    SHAPE: tl.constexpr,
+    columns: tl.tensor,
+    place: tl.tuple,
     FORM: tl.constexpr,
-    SIZE: tl.constexpr,
+    WINDOW: tl.constexpr,
     DEPTH: tl.constexpr,
-    DEPENDENT: tl.constexpr,
+    CACHES: tl.constexpr,
+    WAITS: tl.constexpr,
 ) -> tl.tensor:
-    """Add one source's part of the product, DEPTH channels of one tap at a time.
+    """Add one source's part of the product, DEPTH values of its window at a time.
 
+    weights: [output, tap and channel]. columns: the outputs that are wanted.
     The flags are read first, as a bit for each tap, so that the loop's loads wait for no other.
     """
-    inside, reached = tl.zeros_like(top), tl.zeros_like(top)
-    for tap in tl.static_range(SIZE[0] * SIZE[1]):
-        y, x = top + tap // SIZE[1], left + tap % SIZE[1]
-        within = (y >= 0) & (y < SHAPE[0]) & (x >= 0) & (x < SHAPE[1])
-        inside |= within.to(tl.int32) << tap
-        reached |= _is_reached(source, frame, y, x, within, SHAPE, FORM).to(tl.int32) << tap
-    if DEPENDENT:
-        tl.extra.cuda.gdc_wait()
-    PASSES: tl.constexpr = (FORM[1] + DEPTH - 1) // DEPTH
-    for turn in range(SIZE[0] * SIZE[1] * PASSES):
-        at, k = turn // PASSES, turn % PASSES * DEPTH + tl.arange(0, DEPTH)[None, :]
-        row, column, own = top + at // SIZE[1], left + at % SIZE[1], (reached >> at & 1) != 0
-        cells = _cells(source, frame, row, column, own, SHAPE, FORM)
-        values = tl.load(cells + k, ((inside >> at & 1) != 0) & (k < FORM[1]), 0)
-        total = tl.dot(
-            values, tl.load(weights + turn * DEPTH + tl.arange(0, DEPTH)[:, None]), total
-        )
+    frame, y, x, empty_y, empty_x = place
+    ACROSS: tl.constexpr = WINDOW[0][1]
+    TAPS: tl.constexpr = WINDOW[0][0] * ACROSS
+    top, left = y * WINDOW[1][0] - WINDOW[2][0], x * WINDOW[1][1] - WINDOW[2][1]
+    tap = tl.arange(0, 1 if TAPS == 1 else 4 if TAPS <= 4 else 16 if TAPS <= 16 else 32)[None, :]
+    row, column = top[:, None] + tap // ACROSS, left[:, None] + tap % ACROSS
+    within = (tap < TAPS) & (row >= 0) & (row < FORM[0]) & (column >= 0) & (column < FORM[1])
+    reached = tl.sum(_is_reached(source[2], frame[:, None], row, column, within, FORM) << tap, 1)
+    wanted = reached if FORM[4] else tl.sum(within.to(tl.int32) << tap, 1)
+
+    own = array(source[0], tl.float16) + ((frame * FORM[0] + top) * FORM[1] + left) * FORM[2]
+    top, left = empty_y * WINDOW[1][0] - WINDOW[2][0], empty_x * WINDOW[1][1] - WINDOW[2][1]
+    empty = array(source[1], tl.float16) + (top * FORM[1] + left) * FORM[2]
+    TURNS: tl.constexpr = (TAPS * FORM[2] + DEPTH - 1) // DEPTH
+    k = tl.arange(0, DEPTH)
+    factors = array(weights, tl.float16) + columns[None, :] * (TURNS * DEPTH) + k[:, None]
+    follow(WAITS)
+    for turn in range(TURNS):
+        at = turn * DEPTH + k[None, :]
+        bit = 1 << tl.minimum(at // FORM[2], TAPS)
+        offset = at + at // (ACROSS * FORM[2]) * ((FORM[1] - ACROSS) * FORM[2])
+        cells = own[:, None]
+        if not FORM[4]:
+            cells = tl.where((reached[:, None] & bit) != 0, cells, empty[:, None])
+        cells, there = cells + offset, (wanted[:, None] & bit) != 0
+        if FORM[2] % 8 == 0:  # Triton loses sight of this, and would load halves singly
+            cells = tl.max_contiguous(tl.multiple_of(cells, (16, 16)), (1, 8))
+            there = tl.max_constancy(there, (1, 8))
+        values = tl.load(cells, there, 0, cache_modifier=CACHES[0])
+        total = tl.dot(values, tl.load(factors + turn * DEPTH, cache_modifier=CACHES[1]), total)
     return total
+
+
+@triton.jit
+def _cell(place: tl.tuple, part: tl.tensor, SITES: tl.constexpr) -> tl.tensor:
+    """[sites, 1]: where one of each site's cells is in its map."""
+    row = (place[0] * SITES[0] + place[1]) * SITES[2] + part // SITES[2]
+    return ((row * SITES[1] + place[2]) * SITES[2] + part % SITES[2])[:, None]
 
 
 @triton.jit
@@ -186,75 +147,172 @@ def convolve(
     sources: tl.tuple,
     weights: tl.tuple,
     bias: tl.tensor,
-    sites: tl.tensor,
-    count: tl.tensor,
+    listed: tl.tuple,
     out: tl.tensor,
-    SHAPE: tl.constexpr,
     FORMS: tl.constexpr,
     DEPTHS: tl.constexpr,
     WINDOW: tl.constexpr,
     SITES: tl.constexpr,
-    OUTPUTS: tl.constexpr,
+    PITCH: tl.constexpr,
     RELU: tl.constexpr,
     BLOCK: tl.constexpr,
-    DEPENDENT: tl.constexpr,
+    CACHES: tl.constexpr,
+    FIRST: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
-    """A matrix product whose rows are the listed sites. Each weight is [output, tap, channel].
+    """A matrix product whose rows are the listed sites. A tile is for one cell of each.
 
-    WINDOW: its size, strides and padding. SITES: their rows and columns.
-    DEPENDENT: the next kernel may start at once, and runs as far as its own wait for this one.
+    FIRST: it follows the kernel that makes the lists.
     """
-    if DEPENDENT:
-        tl.extra.cuda.gdc_launch_dependents()
-    ACROSS: tl.constexpr = (OUTPUTS + BLOCK[1] - 1) // BLOCK[1]
-    first = tl.program_id(0) // ACROSS * BLOCK[0]
-    listed = tl.load(tl.cast(count, tl.int64).to(tl.pointer_type(tl.int32)))
-    if first < tl.maximum(listed, 1):  # one program always waits, so that the chain is unbroken
-        m = first + tl.arange(0, BLOCK[0])[:, None]
-        n = tl.program_id(0) % ACROSS * BLOCK[1] + tl.arange(0, BLOCK[1])[None, :]
-        site = tl.load(_array(sites, tl.int32) + m, m < listed, 0)
-        frame, y, x = site // (SITES[0] * SITES[1]), site // SITES[1] % SITES[0], site % SITES[1]
-        top, left = y * WINDOW[1][0] - WINDOW[2][0], x * WINDOW[1][1] - WINDOW[2][1]
-        total = tl.zeros((BLOCK[0], BLOCK[1]), tl.float32) + tl.load(_array(bias, tl.float32) + n)
-        for part in tl.static_range(len(FORMS)):
-            depth = (FORMS[part][1] + DEPTHS[part] - 1) // DEPTHS[part] * DEPTHS[part]
-            columns = _array(weights[part], tl.float16) + n * (WINDOW[0][0] * WINDOW[0][1] * depth)
+    if FIRST and OVERLAP:
+        tl.extra.cuda.gdc_wait()
+    ACROSS: tl.constexpr = (PITCH + BLOCK[1] - 1) // BLOCK[1]
+    TILES: tl.constexpr = ACROSS * SITES[2] * SITES[2]
+    count = _count(listed)
+    # Even an empty list gets a tile, so that some program waits for the kernel ahead.
+    tiles = tl.cdiv(tl.maximum(count, 1), BLOCK[0]) * TILES
+    for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
+        m = tile // TILES * BLOCK[0] + tl.arange(0, BLOCK[0])
+        n = tile % ACROSS * BLOCK[1] + tl.arange(0, BLOCK[1])
+        part = tile % TILES // ACROSS
+        place = _place(tl.load(array(listed[0], tl.int32) + m, m < count, 0), listed[2], SITES)
+        total = tl.zeros((BLOCK[0], BLOCK[1]), tl.float32)
+        total += tl.load(array(bias, tl.float32) + n)[None, :]
+        columns = part * (ACROSS * BLOCK[1]) + n
+        for at in tl.static_range(len(FORMS)):
             total = _add_source(
                 total,
-                sources[part],
+                sources[at],
+                weights[at],
                 columns,
-                frame,
-                top,
-                left,
-                SHAPE,
-                FORMS[part],
-                WINDOW[0],
-                DEPTHS[part],
-                DEPENDENT,
+                place,
+                FORMS[at],
+                WINDOW,
+                DEPTHS[at],
+                CACHES,
+                OVERLAP,
             )
-        cells = _array(out, tl.float16) + site * OUTPUTS + n
-        tl.store(cells, _finished(total, RELU), (m < listed) & (n < OUTPUTS))
+        cells = array(out, tl.float16) + _cell(place, part, SITES) * PITCH + n[None, :]
+        tl.store(cells, _finished(total, RELU), (m < count)[:, None] & (n < PITCH)[None, :])
+
+
+@triton.jit
+def _neck(
+    neck: tl.tuple,
+    place: tl.tuple,
+    part: tl.tensor,
+    SIDE: tl.constexpr,
+    NECK: tl.constexpr,
+    CACHES: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> tl.tensor:
+    """A neck's result at one cell of each of the head's sites.
+
+    neck: its source, weights and bias. NECK: its source's form, its window and depth, the side of
+    its own sites, its width, whether it has a ReLU, and whether its source is the last to be made.
+    """
+    frame, y, x, empty_y, empty_x = place
+    WITHIN: tl.constexpr = SIDE // NECK[3]
+    down, across = part // SIDE // NECK[3], part % SIDE // NECK[3]
+    y, empty_y = y * WITHIN + down, empty_y * WITHIN + down
+    x, empty_x = x * WITHIN + across, empty_x * WITHIN + across
+    n = tl.arange(0, NECK[4])
+    columns = (part // SIDE % NECK[3] * NECK[3] + part % NECK[3]) * NECK[4] + n
+    total = tl.zeros((y.shape[0], NECK[4]), tl.float32)
+    total += tl.load(array(neck[2], tl.float32) + n)[None, :]
+    total = _add_source(
+        total,
+        neck[0],
+        neck[1],
+        columns,
+        (frame, y, x, empty_y, empty_x),
+        NECK[0],
+        NECK[1],
+        NECK[2],
+        CACHES,
+        OVERLAP and NECK[6],
+    )
+    return _finished(total, NECK[5])
+
+
+@triton.jit
+def finish(
+    necks: tl.tuple,
+    weights: tl.tuple,
+    bias: tl.tensor,
+    listed: tl.tuple,
+    twin: tl.tuple,
+    out: tl.tensor,
+    NECKS: tl.constexpr,
+    SITES: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    CACHES: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """The necks and a 1x1 head, with the necks' results never leaving the registers.
+
+    It writes every cell of `out`. A program copies the unreached sites of its own stretch of the
+    map from the twin, and computes its own stretch of the list.
+    twin: the head's empty twin, its flags, and the number of its sites in the batch.
+    BLOCK: sites, then two widths that make up the head's. A block's side must be a power of two.
+    """
+    PARTS: tl.constexpr = SITES[2] * SITES[2]
+    first, part = tl.program_id(0) // PARTS * BLOCK[0], tl.program_id(0) % PARTS
+    m, count = first + tl.arange(0, BLOCK[0]), _count(listed)
+    wide, narrow = tl.arange(0, BLOCK[1])[None, :], BLOCK[1] + tl.arange(0, BLOCK[2])[None, :]
+    SPLIT: tl.constexpr = BLOCK[1] < CHANNELS
+    head = array(out, tl.float16)
+
+    unreached = (tl.load(array(twin[1], tl.int8) + m, m < twin[2], 1) == 0)[:, None]
+    spot = _place(m, listed[2], SITES)
+    alike = _cell((0, spot[3], spot[4]), part, SITES)
+    copied = array(twin[0], tl.float16) + alike * CHANNELS
+    cells = head + _cell(spot, part, SITES) * CHANNELS
+    there = unreached & (wide < CHANNELS)
+    tl.store(cells + wide, tl.load(copied + wide, there), there)
+    if SPLIT:
+        rest = unreached & (narrow < CHANNELS)
+        tl.store(cells + narrow, tl.load(copied + narrow, rest), rest)
+
+    if first < tl.maximum(count, 1):
+        place = _place(tl.load(array(listed[0], tl.int32) + m, m < count, 0), listed[2], SITES)
+        biases = array(bias, tl.float32)
+        left = tl.zeros((BLOCK[0], BLOCK[1]), tl.float32) + tl.load(biases + wide)
+        right = tl.zeros((BLOCK[0], BLOCK[2]), tl.float32) + tl.load(biases + narrow)
+        for at in tl.static_range(len(NECKS)):
+            values = _neck(necks[at], place, part, SITES[2], NECKS[at], CACHES, OVERLAP)
+            factors = array(weights[at], tl.float16) + tl.arange(0, NECKS[at][4])[:, None]
+            left = tl.dot(values, tl.load(factors + wide * NECKS[at][4]), left)
+            if SPLIT:
+                right = tl.dot(values, tl.load(factors + narrow * NECKS[at][4]), right)
+        results, kept = head + _cell(place, part, SITES) * CHANNELS, (m < count)[:, None]
+        tl.store(results + wide, left.to(tl.float16), kept & (wide < CHANNELS))
+        if SPLIT:
+            tl.store(results + narrow, right.to(tl.float16), kept & (narrow < CHANNELS))
 
 
 @triton.jit
 def gather(
     source: tl.tuple,
     out: tl.tensor,
-    SHAPE: tl.constexpr,
     FORM: tl.constexpr,
+    CHANNELS: tl.constexpr,
     START: tl.constexpr,
     PITCH: tl.constexpr,
     BLOCK: tl.constexpr,
-    DEPENDENT: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """Write every cell of a map into `out`, [frame, cell, PITCH], from the channel START."""
+    CELLS: tl.constexpr = FORM[0] * FORM[1]
     frame, cell = tl.program_id(1), tl.program_id(0) * BLOCK[0] + tl.arange(0, BLOCK[0])[:, None]
-    y, x, inside = cell // SHAPE[1], cell % SHAPE[1], cell < SHAPE[0] * SHAPE[1]
-    frames, channel = frame + tl.zeros_like(cell), tl.arange(0, BLOCK[1])[None, :]
-    reached = _is_reached(source, frames, y, x, inside, SHAPE, FORM)
-    if DEPENDENT:
-        tl.extra.cuda.gdc_wait()
-    wanted = inside & (channel < FORM[0])
-    values = tl.load(_cells(source, frames, y, x, reached, SHAPE, FORM) + channel, wanted)
-    at = (frame * SHAPE[0] * SHAPE[1] + cell) * PITCH + START + channel
-    tl.store(_array(out, tl.float16) + at, values, wanted)
+    channel = tl.arange(0, BLOCK[1])[None, :]
+    reached = (
+        _is_reached(source[2], frame, cell // FORM[1], cell % FORM[1], cell < CELLS, FORM) != 0
+    )
+    at, wanted = cell * FORM[2] + channel, (cell < CELLS) & (channel < CHANNELS)
+    empty = tl.load(array(source[1], tl.float16) + at, wanted & ~reached, 0)
+    follow(OVERLAP)
+    own = tl.load(array(source[0], tl.float16) + frame * CELLS * FORM[2] + at, wanted & reached, 0)
+    cells = array(out, tl.float16) + (frame * CELLS + cell) * PITCH + START + channel
+    tl.store(cells, tl.where(reached, own, empty), wanted)

@@ -1,4 +1,4 @@
-"""The sparse backbone on a GPU: its constants, and the calls that make a frame."""
+"""The sparse backbone on a GPU: the memory of a batch, and the calls that make a frame."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +9,16 @@ import numpy as np
 import onnx
 
 from pointpillars_trt.engines.device import Binding, Buffers, DeviceNetwork
-from pointpillars_trt.engines.sparse.plan import Map, Plan, Step
+from pointpillars_trt.engines.sparse.layers import (
+    Ending,
+    Form,
+    Layer,
+    fused_steps,
+    power_of_two,
+    rounded,
+    tile_for,
+)
+from pointpillars_trt.engines.sparse.plan import Map, Plan, places
 from pointpillars_trt.errors import BackendUnavailable
 from pointpillars_trt.gpu.device import Device
 from pointpillars_trt.gpu.programs import Call, Programs
@@ -18,16 +27,15 @@ from pointpillars_trt.model.graph import inputs_of, outputs_of
 from pointpillars_trt.records import Array
 
 KERNELS = "pointpillars_trt.engines.sparse.kernels_triton"
-_SITES = 64  # to a program, which is the least that Hopper's matrix instruction takes
-_MOST_TAPS = 31  # a bit for each
-_ALIGNMENT = 256  # elements
+_LISTS = "pointpillars_trt.engines.sparse.lists_triton"
+_BLOCK = 256  # elements to a program, in the kernels that multiply nothing. Arrays start on one.
 
 
 class Line(NamedTuple):
-    """A row of a step's sites, for `list_sites`.
+    """A row of a layer's sites, for `list_sites`.
 
-    top, bottom: its field. first_field: that of its first column, among all steps'.
-    sites: in a frame. start: of the step's flags and list.
+    top, bottom: its field. first_field: that of its first column, among all layers'.
+    sites: in a frame. start: of the layer's flags and list.
     """
 
     top: int
@@ -37,102 +45,63 @@ class Line(NamedTuple):
     first_site: int
     sites: int
     start: int
-    step: int
-
-
-def rounded(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
-
-
-def power_of_two(count: int) -> int:
-    """As a Triton block's side must be. A matrix product's is 16 or more."""
-    return max(1 << (count - 1).bit_length(), 16)
-
-
-def padded(values: Array, shape: Sequence[int], dtype: str) -> Array:
-    """With zeros after each axis."""
-    widths = [(0, size - has) for size, has in zip(shape, values.shape, strict=True)]
-    return np.ascontiguousarray(np.pad(values, widths), dtype)
-
-
-class _Layer:
-    """A step's constants on the GPU. `forms` has those of its sources."""
-
-    def __init__(self, step: Step, forms: Mapping[Map, tuple[int, int, int]], home: Stream) -> None:
-        target, spread, size = step.target, step.spread, step.weight.shape[:2]
-        if math.prod(size) > _MOST_TAPS:
-            raise BackendUnavailable(f"the sparse backend has no kernel as wide as {target.name}'s")
-        pitch = rounded(target.channels, 16)
-        self.form, self.outputs = (target.channels, pitch, spread), spread**2 * pitch
-        self.fields = step.site_fields(spread)
-        self.grid = rows, columns = len(self.fields[0]), len(self.fields[1])
-        # A layer that reads each cell once is bound by memory, so a wider block serves it better.
-        self.block = _SITES, min(power_of_two(self.outputs), 128 if size == (1, 1) else 64)
-        width = rounded(self.outputs, self.block[1])
-
-        def keep(values: Array, shape: Sequence[int], dtype: str = "f2") -> int:
-            return address_of(home.constant(padded(values, shape, dtype)))
-
-        self.depths = tuple(max(math.gcd(forms[source][1], 64), 16) for source in step.sources)
-        self.weights: tuple[int, ...] = ()
-        for source, part, depth in zip(step.sources, step.parts, self.depths, strict=True):
-            part = padded(part, (*part.shape[:-1], pitch), "f2")
-            part = part.reshape(math.prod(size), source.channels, -1).transpose(2, 0, 1)
-            self.weights += (keep(part, (width, part.shape[1], rounded(forms[source][1], depth))),)
-        self.bias = keep(np.tile(padded(step.bias, [pitch], "f4"), spread**2), [width], "f4")
-        down, across = target.rows.kind.reshape(-1, 1, spread, 1), target.columns.kind
-        empty = target.empty.astype("f2")[down, across.reshape(-1, 1, spread)]
-        self.empty = keep(empty, (rows, columns, spread, spread, pitch))
+    layer: int
 
 
 class SparseNetwork(DeviceNetwork):
-    """Of a backbone's graph in FP16, for any batch."""
+    """Of a backbone's graph in FP16, for any batch. fuse: the necks and head, if it can."""
 
-    def __init__(self, graph: onnx.ModelProto, gpu: Device, programs: Programs) -> None:
+    reads_empty_cells = False
+
+    def __init__(
+        self, graph: onnx.ModelProto, gpu: Device, programs: Programs, fuse: bool = True
+    ) -> None:
         self.inputs, self.outputs = inputs_of(graph), outputs_of(graph)[:1]
         self.gpu, self.library, self.programs = gpu, programs.library, programs
+        self._graph, self._unfused = graph, None if fuse else self
         self.plan = plan = Plan(graph)
-        self.forms = {plan.canvas: (plan.canvas.channels, plan.canvas.channels, 1)}
-        self.layers: dict[Map, _Layer] = {}
+        words = power_of_two(-(-plan.canvas.shape[1] // 32))
+        self.forms = forms = {plan.canvas: Form(*plan.canvas.shape, plan.canvas.channels, 1, words)}
+        fused, capability = fused_steps(plan.steps, plan.heads) if fuse else [], programs.capability
+        self.layers: list[Layer] = []
+        self.ending: Ending | None = None
         with SETUP, gpu:
-            self._home = Stream()  # it owns the constants
+            self._home = home = Stream()  # it owns the constants
             for step in plan.steps:
-                self.layers[step.target] = layer = _Layer(step, self.forms, self._home)
-                self.forms[step.target] = layer.form
-        self.memory = self._home.allocated
+                if step.target not in [each.target for each in fused]:
+                    self.layers.append(Layer(step, forms, tile_for(step, capability), home))
+                    forms[step.target] = self.layers[-1].sites.form
+            if fused:
+                self.ending = Ending(fused, forms, tile_for(fused[-1], capability, True), home)
+        self.memory = home.allocated
 
     def bind(self, stream: Stream, buffers: Buffers, borrow: Scratch | None = None) -> Binding:
         [(canvas, head)] = buffers.calls
         frames = _Frames(self, stream, buffers, canvas)
-        calls = [*frames.listing(), *map(frames.convolution, self.plan.steps)]
-        calls += frames.gathering(self.plan.heads, head)
-        launches = [self.programs.prepare(stream, call) for call in calls]
-
-        def enqueue() -> None:
-            stream.clear(frames.counters)
-            for launch in launches:
-                launch()
-
-        return Binding(enqueue, frames.maps)
+        calls = [*frames.listing(), *map(frames.convolution, self.layers)]
+        if self.ending:
+            calls.append(frames.finishing(self.ending, head))
+        else:
+            calls += frames.gathering(self.plan.heads, head)
+        return Binding(self.programs.prepare(stream, calls), frames.maps)
 
     def activations(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Every layer's result for one frame, by its name and in its layout in the graph."""
         seen = self.run(feeds)
+        self._unfused = apart = self._unfused or SparseNetwork(
+            self._graph, self.gpu, self.programs, fuse=False
+        )
         with SETUP, self.gpu:
             stream = Stream()
             canvas = address_of(stream.constant(feeds[self.inputs[0].name]))
-            frames = _Frames(self, stream, Buffers(1, []), canvas)
-            calls = list(frames.listing())
-            outs = {m: stream.zeros((1, *m.shape, m.channels), "f2") for m in self.layers}
-            for step in self.plan.steps:
-                out = address_of(outs[step.target])
-                calls += frames.convolution(step), *frames.gathering([step.target], out)
-            for call in calls:
-                self.programs.prepare(stream, call)()
-            results = {
-                m.name: stream.download(out).transpose(0, 3, 1, 2) for m, out in outs.items()
-            }
-        return results | seen
+            frames = _Frames(apart, stream, Buffers(1, []), canvas)
+            calls, outs = list(frames.listing()), {}
+            for layer in apart.layers:
+                made = layer.step.target
+                outs[made.name] = out = stream.zeros((1, *made.shape, made.channels), "f2")
+                calls += frames.convolution(layer), *frames.gathering([made], address_of(out))
+            self.programs.prepare(stream, calls)()
+            return {n: stream.download(out).transpose(0, 3, 1, 2) for n, out in outs.items()} | seen
 
 
 class _Frames:
@@ -143,97 +112,116 @@ class _Frames:
     ) -> None:
         self._network, self._stream, self._batch = network, stream, buffers.size
         plan, layers, batch = network.plan, network.layers, buffers.size
-        self._dependent = network.programs.capability >= (9, 0)
-        cells = math.prod(plan.canvas.shape)
+        self._canvas, cells = network.forms[plan.canvas], math.prod(plan.canvas.shape)
         self._occupied = buffers.occupied or (
             stream.constant(np.tile(np.arange(cells, dtype=np.int32), (batch, 1))),
             stream.constant(np.full(batch, cells, np.int32)),
         )
-        sites = {key: batch * math.prod(layer.grid) for key, layer in layers.items()}
-        sizes = {key: rounded(sites[key] * layers[key].outputs, _ALIGNMENT) for key in layers}
-        if max(*sizes.values(), batch * cells * plan.canvas.channels) >= 2**31:
+        self._listed: list[Layer | Ending] = [*layers, *filter(None, [network.ending])]
+        sizes = {m: rounded(batch * math.prod(f[:3]), _BLOCK) for m, f in network.forms.items()}
+        if max(*sizes.values(), batch * math.prod(network.outputs[0].sized(1))) >= 2**31:
             raise BackendUnavailable(f"a batch of {batch} is too large for the sparse backend")
-        places, size = plan.places(sizes)
-        *starts, total = accumulate((rounded(n, _ALIGNMENT) for n in sites.values()), initial=0)
-        self._starts = dict(zip(layers, starts, strict=True))
+        ends = [n.sources[0] for n, *_ in network.ending.necks] if network.ending else plan.heads
+        starts, size = places([layer.step for layer in layers], ends, sizes)
         self.maps: DeviceArray = stream.zeros((2 * size,), np.uint8)
+
+        lengths = (rounded(batch * each.sites.count, _BLOCK) for each in self._listed)
+        *self._starts, total = accumulate(lengths, initial=0)
         self._flags = address_of(stream.zeros((total,), np.int8))
         self._lists = address_of(stream.zeros((total,), np.int32))
         # The lists' counts and then the bitmap, side by side so that one call clears both.
-        self._words = power_of_two(-(-plan.canvas.shape[1] // 32))
-        self._bitmap_at = rounded(len(layers), _ALIGNMENT)
-        bitmap = batch * plan.canvas.shape[0] * self._words
-        self.counters: DeviceArray = stream.zeros((self._bitmap_at + bitmap,), np.int32)
+        counts = rounded(len(self._listed), _BLOCK)
+        self._words = counts + rounded(batch * self._canvas.rows * self._canvas.words, _BLOCK)
+        self._counts = address_of(stream.zeros((self._words,), np.int32))
+        self._bitmap = self._counts + 4 * counts
 
-        # The canvas is whole, zeros included, so all of it counts as reached.
-        everywhere = address_of(stream.constant(np.ones(batch * cells, np.int8)))
-        self._sources = {plan.canvas: (canvas, canvas, everywhere)}
-        for key, layer in layers.items():
-            own = address_of(self.maps) + 2 * places[key]
-            self._sources[key] = own, layer.empty, self._flags + self._starts[key]
+        self._sources = {plan.canvas: (canvas, canvas, self._bitmap)}
+        for layer, start in zip(layers, self._starts, strict=False):
+            own = address_of(self.maps) + 2 * starts[layer.step.target]
+            self._sources[layer.step.target] = own, layer.sites.empty, self._flags + start
 
     def listing(self) -> Iterator[Call]:
-        plan, layers, counts = self._network.plan, self._network.layers, address_of(self.counters)
-        bitmap, room = counts + 4 * self._bitmap_at, self._occupied[0].shape[1]
-        common = {"CANVAS": plan.canvas.shape, "WORDS": self._words}
-        arguments = *map(address_of, self._occupied), bitmap
-        constants = {"ROOM": room, **common, "BLOCK": 256}
-        yield Call(f"{KERNELS}:mark_pillars", (-(-room // 256), self._batch), arguments, constants)
+        yield Call(
+            f"{_LISTS}:clear", (self._words // _BLOCK, 1), (self._counts,), {"BLOCK": _BLOCK}
+        )
+        room = self._occupied[0].shape[1]
+        common = {"CANVAS": self._canvas[:2], "WORDS": self._canvas.words}
+        arguments = *map(address_of, self._occupied), self._bitmap
+        constants = {"ROOM": room, **common, "BLOCK": _BLOCK}
+        yield Call(
+            f"{_LISTS}:mark_pillars", (-(-room // _BLOCK), self._batch), arguments, constants
+        )
 
         lines: list[Line] = []
         fields: list[list[int]] = []
-        for step, (key, layer) in enumerate(layers.items()):
-            (rows, width), start = layer.grid, self._starts[key]
-            for y, (top, bottom) in enumerate(layer.fields[0]):
-                line = Line(top, bottom, len(fields), width, y * width, rows * width, start, step)
-                lines.append(line)
-            fields += layer.fields[1].tolist()
+        for index, (each, start) in enumerate(zip(self._listed, self._starts, strict=True)):
+            (down, across), count = each.sites.fields, each.sites.count
+            for y, (top, bottom) in enumerate(down):
+                place = len(fields), len(across), y * len(across)
+                lines.append(Line(top, bottom, *place, count, start, index))
+            fields += across.tolist()
         tables = (address_of(self._stream.constant(np.array(t, np.int32))) for t in (lines, fields))
-        arguments = bitmap, *tables, self._flags, self._lists, counts
+        arguments = self._bitmap, *tables, self._flags, self._lists, self._counts
         constants = {**common, "WIDEST": power_of_two(max(line.width for line in lines))}
-        yield Call(f"{KERNELS}:list_sites", (len(lines), self._batch), arguments, constants)
+        yield Call(f"{_LISTS}:list_sites", (len(lines), self._batch), arguments, constants)
 
-    def convolution(self, step: Step) -> Call:
-        layers, target = self._network.layers, step.target
-        layer, index = layers[target], list(layers).index(target)
-        arguments = (
-            tuple(self._sources[source] for source in step.sources),
-            layer.weights,
-            layer.bias,
-            self._lists + 4 * self._starts[target],
-            address_of(self.counters) + 4 * index,
-            self._sources[target][0],
-        )
+    def _list_of(self, layer: Layer | Ending) -> tuple[int, int, int]:
+        index = self._listed.index(layer)
+        return self._lists + 4 * self._starts[index], self._counts + 4 * index, layer.sites.alike
+
+    def _tiles(self, layer: Layer | Ending) -> int:
+        """That would cover every cell, not counting those across the outputs."""
+        return -(-self._batch * layer.sites.count // layer.tile.sites) * layer.sites.form.side**2
+
+    def convolution(self, layer: Layer) -> Call:
+        step, product, tile, pitch = layer.step, layer.product, layer.tile, layer.sites.form.pitch
+        sources, out = tuple(map(self._sources.get, step.sources)), self._sources[step.target][0]
+        arguments = sources, product.weights, product.bias, self._list_of(layer), out
         constants = {
-            "SHAPE": step.sources[0].shape,
-            "FORMS": tuple(self._network.forms[source] for source in step.sources),
-            "DEPTHS": layer.depths,
-            "WINDOW": tuple(zip(*step.windows, strict=True))[:3],
-            "SITES": layer.grid,
-            "OUTPUTS": layer.outputs,
+            "FORMS": product.forms,
+            "DEPTHS": product.depths,
+            "WINDOW": product.window,
+            "SITES": layer.sites.grid,
+            "PITCH": pitch,
             "RELU": step.relu,
-            "BLOCK": layer.block,
-            "DEPENDENT": self._dependent,
+            "BLOCK": tile[:2],
+            "CACHES": tile.caches,
+            "FIRST": layer is self._listed[0],
         }
-        down = -(-self._batch * math.prod(layer.grid) // layer.block[0])
-        grid = down * -(-layer.outputs // layer.block[1]), 1
-        # The first starts only when the lists are made, so all may read those before they wait.
-        return Call(
-            f"{KERNELS}:convolve", grid, arguments, constants, self._dependent and index > 0
-        )
+        grid = min(self._tiles(layer) * -(-pitch // tile.outputs), tile.programs), 1
+        return Call(f"{KERNELS}:convolve", grid, arguments, constants, tile.warps, tile.stages)
+
+    def finishing(self, ending: Ending, out: int) -> Call:
+        sites, tile, last = ending.sites, ending.tile, self._network.layers[-1].step.target
+        necks, forms = [], []
+        for step, product, width in ending.necks:
+            necks.append((self._sources[step.sources[0]], *product.weights, product.bias))
+            shape = *product.forms, product.window, *product.depths, step.spread, width
+            forms.append((*shape, step.relu, step.sources[0] is last))
+        twin = sites.empty, self._flags + self._starts[-1], self._batch * sites.count
+        arguments = tuple(necks), ending.weights, ending.bias, self._list_of(ending), twin, out
+        constants = {
+            "NECKS": tuple(forms),
+            "SITES": sites.grid,
+            "CHANNELS": sites.form.pitch,
+            "BLOCK": (tile.sites, *ending.widths),
+            "CACHES": tile.caches,
+        }
+        grid = self._tiles(ending), 1
+        return Call(f"{KERNELS}:finish", grid, arguments, constants, tile.warps, tile.stages)
 
     def gathering(self, maps: Sequence[Map], out: int) -> Iterator[Call]:
         """Write their concatenation at `out`, with every cell."""
         *starts, pitch = accumulate((each.channels for each in maps), initial=0)
         for each, start in zip(maps, starts, strict=True):
+            width = power_of_two(each.channels)
+            cells = max(16 * _BLOCK // width, 1)
             constants = {
-                "SHAPE": each.shape,
-                "FORM": self._network.forms[each],
+                "FORM": tuple(self._network.forms[each]),
+                "CHANNELS": each.channels,
                 "START": start,
                 "PITCH": pitch,
-                "BLOCK": (_SITES, power_of_two(each.channels)),
-                "DEPENDENT": self._dependent,
+                "BLOCK": (cells, width),
             }
-            grid = -(-math.prod(each.shape) // _SITES), self._batch
-            arguments = self._sources[each], out
-            yield Call(f"{KERNELS}:gather", grid, arguments, constants, self._dependent)
+            grid = -(-math.prod(each.shape) // cells), self._batch
+            yield Call(f"{KERNELS}:gather", grid, (self._sources[each], out), constants)

@@ -87,24 +87,6 @@ class Plan:
         self.heads = self._maps(last.input[0])
         _require_shape(last.input[0], self.heads, draft.outputs[0].shape[1:])
 
-    def places(self, sizes: Mapping[Map, int]) -> tuple[dict[Map, int], int]:
-        """Where each result starts in one block of memory, and the block's size.
-
-        A map takes the place of those that have been read for the last time, and are still cached.
-        """
-        last_read = {source: step for step in self.steps for source in step.sources}
-        places: dict[Map, int] = {}
-        alive: list[Map] = []
-        for step in self.steps:
-            start = 0
-            for other in sorted(alive, key=places.__getitem__):
-                if start + sizes[step.target] > places[other]:
-                    start = max(start, places[other] + sizes[other])
-            places[step.target] = start
-            alive = [each for each in alive if each in self.heads or last_read[each] is not step]
-            alive.append(step.target)
-        return places, max(start + sizes[each] for each, start in places.items())
-
     def _maps(self, name: str) -> tuple[Map, ...]:
         """The maps whose channels make up a tensor."""
         if name not in self._draft.nodes:
@@ -164,6 +146,28 @@ class Plan:
         if widths[:, :2].any():
             raise lacking(node)
         return node.input[0], pads + widths[:, 2:].ravel()
+
+
+def places(
+    steps: Sequence[Step], ends: Sequence[Map], sizes: Mapping[Map, int]
+) -> tuple[dict[Map, int], int]:
+    """Where each result starts in one block of memory, and the block's size.
+
+    A map takes the place of those that have been read for the last time, and are still cached.
+    ends: those that are read after the steps.
+    """
+    last_read = {source: step for step in steps for source in step.sources}
+    starts: dict[Map, int] = {}
+    alive: list[Map] = []
+    for step in steps:
+        start = 0
+        for other in sorted(alive, key=starts.__getitem__):
+            if start + sizes[step.target] > starts[other]:
+                start = max(start, starts[other] + sizes[other])
+        starts[step.target] = start
+        alive = [each for each in alive if each in ends or last_read[each] is not step]
+        alive.append(step.target)
+    return starts, max(start + sizes[each] for each, start in starts.items())
 
 
 def lacking(node: onnx.NodeProto) -> BackendUnavailable:

@@ -62,6 +62,16 @@ def usual(rows=24, columns=40, channels=16):
     return net.graph(net.conv(net.join(*necks), 20, 1, relu=False))
 
 
+def coarse(rows, columns, channels=32):
+    """A head at the second block's resolution, so that one neck shrinks its map."""
+    net = Backbone(rows, columns, channels)
+    first = net.conv(net.start, 16, stride=2)
+    second = net.conv(first, 16, stride=2)
+    third = net.conv(second, 16, stride=2)
+    necks = net.conv(first, 16, 2, 2), net.neck(second, 16, 1), net.neck(third, 24, 2)
+    return net.graph(net.conv(net.join(*necks), 12, 1, relu=False))
+
+
 def branching(rows=20, columns=36, channels=6):
     """Odd widths, a neck that shrinks its map, a shared convolution, and branches."""
     net = Backbone(rows, columns, channels)

@@ -4,17 +4,21 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
+from itertools import chain
 
 import numpy as np
 import pytest
 
+from pointpillars_trt import Detector, ScanWarning, read_points
 from pointpillars_trt.errors import BackendUnavailable
+from pointpillars_trt.grid import KITTI_GRID
 from tests.centres import centre_model
-from tests.engines.sparse.backbones import branching, canvases, dense, usual
-from tests.tiny import GRID, tiny_config, tiny_model
+from tests.engines.sparse.backbones import branching, canvases, coarse, dense, usual
+from tests.tiny import GRID, random_scan, tiny_config, tiny_model
 
 if not (find_spec("numba_cuda") and find_spec("triton")):
     pytest.skip("the sparse extra is not installed", allow_module_level=True)
@@ -52,15 +56,17 @@ class HostStream(SimulatedStream):
 
 
 class Interpreted(Programs):
-    def prepare(self, stream, call):
-        return lambda: stream.queue.append(
-            lambda: call.function[call.grid](*call.arguments, **call.constants)
-        )
+    def prepare(self, stream, calls):
+        def run():
+            for call in calls:
+                call.function[call.grid](*call.arguments, **call.constants, OVERLAP=False)
+
+        return lambda: stream.queue.append(run)
 
 
 class Compiled(Programs):
-    def prepare(self, stream, call):
-        stream.queue.append(call)
+    def prepare(self, stream, calls):
+        stream.queue += calls
 
 
 def use_host_memory(monkeypatch):
@@ -100,7 +106,9 @@ def assert_close(got, want):
     np.testing.assert_allclose(got, want, atol=3e-3 * abs(want).max())
 
 
-@pytest.mark.parametrize("graph", [usual(8, 40), branching(4, 36)], ids=["usual", "branching"])
+@pytest.mark.parametrize(
+    "graph", [usual(8, 40), coarse(8, 40), branching(4, 36)], ids=["usual", "coarse", "branching"]
+)
 def test_a_batch_equals_the_dense_network_whatever_its_memory_held(machine, graph):
     backbone, expected = network.SparseNetwork(halved(graph), *machine), dense(graph)
     frames = list(canvases(graph, 200, 1, 0, 2))
@@ -112,7 +120,9 @@ def test_a_batch_equals_the_dense_network_whatever_its_memory_held(machine, grap
         buffers = Buffers(2, [[address_of(canvas), address_of(head)]], (cells, counts))
         binding = backbone.bind(stream, buffers)
         for batch in frames[:2], frames[2:]:
-            stream.upload(canvas, np.stack([image for image, _ in batch]))
+            stale = [np.where(image.any(2, keepdims=True), image, np.nan) for image, _ in batch]
+            stream.upload(canvas, np.stack(stale))
+            stream.upload(head, np.full(head.shape, np.nan))
             stream.upload(cells, np.stack([np.resize(occupied, 200) for _, occupied in batch]))
             stream.upload(counts, np.array([len(occupied) for _, occupied in batch]))
             stream.upload(binding.scratch, np.full(binding.scratch.shape, 0xFF, "u1"))  # NaN
@@ -154,9 +164,9 @@ def test_the_kernels_compile_to_tensor_core_code_that_fits(capability, monkeypat
     stream = HostStream()
     encoder.SparseEncoder(graphs.pfe, nullcontext(), programs).bind(stream, Buffers(1, [[0, 0]]))
     network.SparseNetwork(graphs.rpn, nullcontext(), programs).bind(stream, Buffers(1, [[0, 0]]))
-    *others, deepest, _, _, last = stream.queue
-    for call in [deepest, *([*others[:3], last] if capability in [(8, 7), (9, 0)] else [])]:
-        compiled = programs.compile(call)
+    *others, deepest, last = stream.queue
+    calls = [deepest, *([*others[:5], last] if capability in [(8, 7), (9, 0)] else [])]
+    for call, compiled in zip(calls, programs.compile(calls), strict=True):
         ptx = compiled.asm["ptx"]
         parameters = re.findall(r"\.param \.[ub]64.* \w+_param_\d+", ptx)
         assert len(parameters) == len(re.findall(r"\d+", str(call.arguments))) + 2
@@ -170,3 +180,16 @@ def test_the_kernels_compile_to_tensor_core_code_that_fits(capability, monkeypat
 def test_a_bundled_model_passes_drift_on_a_gpu(name, data, cli, sparse_gpu):
     scans = data / "val/velodyne", data / "scans"
     assert cli("drift", *scans, "--model", name, "--against", "sparse:fp16").code == 0
+
+
+def test_a_hundred_thousand_mixed_frames_repeat_bit_for_bit(data, sparse_gpu):
+    files = [*sorted(data.glob("val/velodyne/*.bin"))[::4], *data.glob("scans/*.bin")]
+    scans = [*map(read_points, files), random_scan(KITTI_GRID, 40_000), np.empty((0, 4), "f4")]
+    with warnings.catch_warnings(), Detector(backend="sparse", precision="fp16") as detector:
+        warnings.simplefilter("ignore", ScanWarning)
+        first = [(found.boxes.tobytes(), found.scores.tobytes()) for found in map(detector, scans)]
+        order = np.random.default_rng(0).integers(len(scans), size=100_000)
+        alone, streamed = ((scans[at] for at in part) for part in np.split(order, [30_000]))
+        results = chain(map(detector, alone), detector.stream(streamed))
+        for at, found in zip(order, results, strict=True):
+            assert (found.boxes.tobytes(), found.scores.tobytes()) == first[at]
