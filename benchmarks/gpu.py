@@ -61,7 +61,7 @@ def our_rows(inputs: Inputs) -> dict[str, Row]:
         "uncut-sensor": Row("The same with a sensor's mounting", mounted, *uncut, boxes=False),
         "uncut-surround": Row("The same all round", surround, *uncut, boxes=False),
         "uncut-structured": Row("The same as PointCloud2 records", _structured, *uncut),
-        "uncut-pinned": Row("The same in pinned memory", _pinned, *uncut),
+        "uncut-pinned": Row("The same in pinned memory", pinned, *uncut),
         "uncut-device": Row("The same in GPU memory", _on_device, *uncut),
         "paced": Row("Cut scans, 10 ms apart", _ours, *standard, pause=PAUSE_S),
         "paced-uncut": Row("Uncut scans, 10 ms apart", _ours, *uncut, pause=PAUSE_S),
@@ -83,9 +83,9 @@ def sparse_rows(inputs: Inputs) -> dict[str, Row]:
     """Each follows the same work on TensorRT."""
     cases: dict[str, tuple[str, Callable[..., Pass], str, list[Array]]] = {
         "standard": ("Bundled model", _ours, inputs.standard, inputs.scans),
-        "uncut": ("Uncut scans in pinned memory", _pinned, inputs.standard, inputs.uncut),
+        "uncut": ("Uncut scans in pinned memory", pinned, inputs.standard, inputs.uncut),
         "lite": ("Lite model", _ours, inputs.lite, inputs.scans),
-        "around": ("All-round model, pinned memory", _pinned, "around", inputs.uncut),
+        "around": ("All-round model, pinned memory", pinned, "around", inputs.uncut),
         "full": ("Pillars all over the grid", _ours, inputs.standard, [everywhere()]),
     }
     rows = {}
@@ -117,9 +117,11 @@ def gpu_results(inputs: Inputs, machine: dict[str, str], seconds: float) -> Iter
     from pointpillars_trt.engines.tensorrt.build import library
     from pointpillars_trt.gpu.device import Device
 
-    ours, baselines, device = our_rows(inputs), baseline_rows(inputs), Device()
-    if any(inputs.wanted):  # a fault in their untried kernels would spoil every row
-        ours |= sparse_rows(inputs)
+    ours, baselines, device = (
+        our_rows(inputs) | sparse_rows(inputs),
+        baseline_rows(inputs),
+        Device(),
+    )
     rows = {name: row for name, row in (ours | baselines).items() if row.scans}
     rows = {name: rows[name] for name in inputs.chosen(rows)}
     machine.update(gpu=device.name, tensorrt=library().name)
@@ -209,7 +211,7 @@ def _structured(model: str, scans: list[Array]) -> Pass:
     return _ours(model, clouds)
 
 
-def _pinned(model: str, scans: list[Array], **options: Any) -> Pass:
+def pinned(model: str, scans: list[Array], **options: Any) -> Pass:
     detector = _detector(model, **options)
     buffers = [detector.buffer(len(scan)) for scan in scans]
     for buffer, scan in zip(buffers, scans, strict=True):
