@@ -1,5 +1,6 @@
 """Each CUDA stage against its CPU twin: on a GPU where there is one, and in Numba's simulator."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -79,7 +80,7 @@ def test_every_kernel_compiles_for_a_gpu(monkeypatch):
 
     if cuda.is_available():
         pytest.skip("the twins run on this GPU")
-    target = SimpleNamespace(compute_capability=(8, 7))
+    target, waits = SimpleNamespace(compute_capability=(9, 0)), []
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: target)
 
     class Compiling(SimulatedStream):
@@ -88,8 +89,12 @@ def test_every_kernel_compiles_for_a_gpu(monkeypatch):
 
         def launch(self, kernel, blocks, threads, *arguments):
             types = tuple(map(typeof, arguments))
+            if not waits:  # Orin has no overlap of kernels, and so no wait
+                assert "griddepcontrol" not in cuda.compile_ptx(kernel.py_func, types, cc=(8, 7))[0]
             ptx, _ = cuda.compile_ptx(kernel.py_func, types, cc=target.compute_capability)
-            assert ".entry" in ptx
+            before, wait, _ = ptx.partition(".entry")[2].partition("griddepcontrol.wait")
+            waits.append(wait)
+            assert wait and not re.search(r"\b(bra|atom|ld\.global|st\.global)\b", before)
 
     stream = Compiling()
     encoder = EncoderConfig(layout="padded", inputs=(PaddedInput(columns=("x",)),))
