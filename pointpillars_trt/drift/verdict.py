@@ -144,9 +144,10 @@ def _findings(
         # One of many groups looks bad by luck more often than a given one does (Bonferroni).
         tries = len({group.tobytes() for group in family.values() if group.any()})
         for name, group in family.items():
+            left = group & unexplained
             for words, found, among, allowed, minor in differences:
-                count = int((found & group & unexplained).sum())
-                trials = int((among & group & unexplained).sum())
+                count = int(np.count_nonzero(found & left))
+                trials = int(np.count_nonzero(among & left))
                 # A right engine too turns the odd box, and that may be the only one in its group.
                 if count <= allowed * trials or (count == 1 and allowed):
                     continue

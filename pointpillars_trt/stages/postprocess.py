@@ -31,13 +31,14 @@ def decode_and_suppress(head: Array, ranked: Array, decoder: Any, selection: Sel
     """Greedy NMS: a candidate stays unless a better one that stayed overlaps it."""
     rows = np.zeros((selection.max_boxes, ROW), np.float32)
     kept, in_group = 0, np.zeros(selection.groups, np.int64)
+    suppressing = selection.by_distance or selection.nms_iou < 1  # no overlap is above 1
     for candidate in ranked:
         if not decode(decoder, head, candidate, rows[kept]):
             continue
         group = group_of(rows, kept, selection)
         if in_group[group] == selection.group_boxes:
             continue
-        for better in range(kept):
+        for better in range(kept if suppressing else 0):
             if suppresses(rows, better, kept, selection):
                 break
         else:
