@@ -80,7 +80,7 @@ def test_every_kernel_compiles_for_a_gpu(monkeypatch):
 
     if cuda.is_available():
         pytest.skip("the twins run on this GPU")
-    target, waits = SimpleNamespace(compute_capability=(9, 0)), []
+    target, launched = SimpleNamespace(compute_capability=(9, 0)), {}
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: target)
 
     class Compiling(SimulatedStream):
@@ -88,13 +88,7 @@ def test_every_kernel_compiles_for_a_gpu(monkeypatch):
             return np.zeros(shape, dtype)
 
         def launch(self, kernel, blocks, threads, *arguments):
-            types = tuple(map(typeof, arguments))
-            if not waits:  # Orin has no overlap of kernels, and so no wait
-                assert "griddepcontrol" not in cuda.compile_ptx(kernel.py_func, types, cc=(8, 7))[0]
-            ptx, _ = cuda.compile_ptx(kernel.py_func, types, cc=target.compute_capability)
-            before, wait, _ = ptx.partition(".entry")[2].partition("griddepcontrol.wait")
-            waits.append(wait)
-            assert wait and not re.search(r"\b(bra|atom|ld\.global|st\.global)\b", before)
+            launched.setdefault((kernel.py_func, tuple(map(typeof, arguments))))
 
     stream = Compiling()
     encoder = EncoderConfig(layout="padded", inputs=(PaddedInput(columns=("x",)),))
@@ -112,6 +106,11 @@ def test_every_kernel_compiles_for_a_gpu(monkeypatch):
     centres = centre_config(DYNAMIC)
     DeviceCanvas(stream, centres, 1, 8, "f2").enqueue(pillars, halves)
     device_selector(stream, stream.zeros, centres).enqueue(halves, pillars.cells, pillars.occupied)
+    for kernel in launched:
+        entry = cuda.compile_ptx(*kernel, cc=(9, 0))[0].partition(".entry")[2]
+        before, wait, _ = entry.partition("griddepcontrol.wait")
+        assert wait and not re.search(r"\b(bra|atom|ld\.global|st\.global)\b", before)
+    assert "griddepcontrol" not in cuda.compile_ptx(*kernel, cc=(8, 7))[0]  # Orin has none
 
 
 def device_selector(stream, scratch, config, batch=1):
