@@ -1,6 +1,6 @@
 """The sparse backend's two pipelines: FP32 on the CPU, and FP16 on a GPU."""
 
-from importlib import metadata
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import onnx
@@ -28,17 +28,11 @@ def sparse_on_cpu(model: Model, options: Options) -> Pipeline:
     return HostPipeline(model, "sparse", "fp32", options, make_engine)
 
 
-def has_triton() -> bool:
-    """One that is new enough. PyTorch brings whichever it was built with."""
-    versions = (found.version.split(".")[:2] for found in metadata.distributions(name="triton"))
-    return tuple(map(int, next(versions, ()))) >= (3, 6)
-
-
 def sparse_on_gpu(model: Model, options: Options, gpu: "Device") -> Pipeline:
     if gpu.capability < (8, 0):
         raise BackendUnavailable(f"sparse needs compute capability 8.0 or later, unlike {gpu.name}")
-    if not has_triton():
-        raise BackendUnavailable(f"sparse needs Triton 3.6 on a GPU; {install_hint('sparse')}")
+    if not find_spec("triton"):
+        raise BackendUnavailable(f"sparse needs Triton on a GPU; {install_hint('sparse')}")
     from pointpillars_trt.engines.device import DeviceNetwork
     from pointpillars_trt.engines.sparse.encoder import SparseEncoder
     from pointpillars_trt.engines.sparse.network import SparseNetwork
