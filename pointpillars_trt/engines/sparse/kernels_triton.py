@@ -9,7 +9,6 @@ Capitals are constants, and the other arguments are int64. Those that belong tog
            bitmap and whose twin is zeros, the words in a row
   listed   the addresses of a layer's list of sites, of their count, and of its `alike` table
   SITES    the rows and columns of a layer's sites, and the side of one
-  CACHES   how the map, and how the weights, are loaded: ".ca" is through the L1 cache
   WINDOW   its size, strides and padding, each for rows and then columns
 """
 
@@ -94,7 +93,6 @@ def _add_source(
     FORM: tl.constexpr,
     WINDOW: tl.constexpr,
     DEPTH: tl.constexpr,
-    CACHES: tl.constexpr,
     WAITS: tl.constexpr,
 ) -> tl.tensor:
     """Add one source's part of the product, DEPTH values of its window at a time.
@@ -130,8 +128,8 @@ def _add_source(
         if FORM[2] % 8 == 0:  # Triton loses sight of this, and would load halves singly
             cells = tl.max_contiguous(tl.multiple_of(cells, (16, 16)), (1, 8))
             there = tl.max_constancy(there, (1, 8))
-        values = tl.load(cells, there, 0, cache_modifier=CACHES[0])
-        total = tl.dot(values, tl.load(factors + turn * DEPTH, cache_modifier=CACHES[1]), total)
+        values = tl.load(cells, there, 0)
+        total = tl.dot(values, tl.load(factors + turn * DEPTH), total)
     return total
 
 
@@ -156,7 +154,6 @@ def convolve(
     PITCH: tl.constexpr,
     RELU: tl.constexpr,
     BLOCK: tl.constexpr,
-    CACHES: tl.constexpr,
     FIRST: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
@@ -168,10 +165,9 @@ def convolve(
         tl.extra.cuda.gdc_wait()
     ACROSS: tl.constexpr = (PITCH + BLOCK[1] - 1) // BLOCK[1]
     TILES: tl.constexpr = ACROSS * SITES[2] * SITES[2]
-    count = _count(listed)
+    tile, count = tl.program_id(0), _count(listed)
     # Even an empty list gets a tile, so that some program waits for the kernel ahead.
-    tiles = tl.cdiv(tl.maximum(count, 1), BLOCK[0]) * TILES
-    for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
+    if tile // TILES * BLOCK[0] < tl.maximum(count, 1):
         m = tile // TILES * BLOCK[0] + tl.arange(0, BLOCK[0])
         n = tile % ACROSS * BLOCK[1] + tl.arange(0, BLOCK[1])
         part = tile % TILES // ACROSS
@@ -189,7 +185,6 @@ def convolve(
                 FORMS[at],
                 WINDOW,
                 DEPTHS[at],
-                CACHES,
                 OVERLAP,
             )
         cells = array(out, tl.float16) + _cell(place, part, SITES) * PITCH + n[None, :]
@@ -203,7 +198,6 @@ def _neck(
     part: tl.tensor,
     SIDE: tl.constexpr,
     NECK: tl.constexpr,
-    CACHES: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> tl.tensor:
     """A neck's result at one cell of each of the head's sites.
@@ -229,7 +223,6 @@ def _neck(
         NECK[0],
         NECK[1],
         NECK[2],
-        CACHES,
         OVERLAP and NECK[6],
     )
     return _finished(total, NECK[5])
@@ -247,7 +240,6 @@ def finish(
     SITES: tl.constexpr,
     CHANNELS: tl.constexpr,
     BLOCK: tl.constexpr,
-    CACHES: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """The necks and a 1x1 head, with the necks' results never leaving the registers.
@@ -281,7 +273,7 @@ def finish(
         left = tl.zeros((BLOCK[0], BLOCK[1]), tl.float32) + tl.load(biases + wide)
         right = tl.zeros((BLOCK[0], BLOCK[2]), tl.float32) + tl.load(biases + narrow)
         for at in tl.static_range(len(NECKS)):
-            values = _neck(necks[at], place, part, SITES[2], NECKS[at], CACHES, OVERLAP)
+            values = _neck(necks[at], place, part, SITES[2], NECKS[at], OVERLAP)
             factors = array(weights[at], tl.float16) + tl.arange(0, NECKS[at][4])[:, None]
             left = tl.dot(values, tl.load(factors + wide * NECKS[at][4]), left)
             if SPLIT:

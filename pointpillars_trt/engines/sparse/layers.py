@@ -33,16 +33,10 @@ class Tile(NamedTuple):
     depth: int = 64
     warps: int = 4
     stages: int = 4
-    programs: int = 1 << 30
-    in_l1: int = 0  # 1 keeps the map's cells in the L1 cache, and 2 the weights as well
-
-    @property
-    def caches(self) -> tuple[str, str]:
-        return ".ca" * (self.in_l1 > 0), ".ca" * (self.in_l1 > 1)
 
 
-def tile_for(step: Step, capability: tuple[int, ...], fused: bool = False) -> Tile:
-    return Tile(stages=3) if fused else Tile()
+# Neither has been tuned. Both fit the 99 KiB of shared memory that compute capability 8.6 allows.
+LAYER_TILE, ENDING_TILE = Tile(), Tile(stages=3)
 
 
 def rounded(count: int, unit: int) -> int:

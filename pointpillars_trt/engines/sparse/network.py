@@ -10,13 +10,14 @@ import onnx
 
 from pointpillars_trt.engines.device import Binding, Buffers, DeviceNetwork
 from pointpillars_trt.engines.sparse.layers import (
+    ENDING_TILE,
+    LAYER_TILE,
     Ending,
     Form,
     Layer,
     fused_steps,
     power_of_two,
     rounded,
-    tile_for,
 )
 from pointpillars_trt.engines.sparse.plan import Map, Plan, places
 from pointpillars_trt.errors import BackendUnavailable
@@ -62,17 +63,17 @@ class SparseNetwork(DeviceNetwork):
         self.plan = plan = Plan(graph)
         words = power_of_two(-(-plan.canvas.shape[1] // 32))
         self.forms = forms = {plan.canvas: Form(*plan.canvas.shape, plan.canvas.channels, 1, words)}
-        fused, capability = fused_steps(plan.steps, plan.heads) if fuse else [], programs.capability
+        fused = fused_steps(plan.steps, plan.heads) if fuse else []
         self.layers: list[Layer] = []
         self.ending: Ending | None = None
         with SETUP, gpu:
             self._home = home = Stream()  # it owns the constants
             for step in plan.steps:
                 if step.target not in [each.target for each in fused]:
-                    self.layers.append(Layer(step, forms, tile_for(step, capability), home))
+                    self.layers.append(Layer(step, forms, LAYER_TILE, home))
                     forms[step.target] = self.layers[-1].sites.form
             if fused:
-                self.ending = Ending(fused, forms, tile_for(fused[-1], capability, True), home)
+                self.ending = Ending(fused, forms, ENDING_TILE, home)
         self.memory = home.allocated
 
     def bind(self, stream: Stream, buffers: Buffers, borrow: Scratch | None = None) -> Binding:
@@ -185,10 +186,9 @@ class _Frames:
             "PITCH": pitch,
             "RELU": step.relu,
             "BLOCK": tile[:2],
-            "CACHES": tile.caches,
             "FIRST": layer is self._listed[0],
         }
-        grid = min(self._tiles(layer) * -(-pitch // tile.outputs), tile.programs), 1
+        grid = self._tiles(layer) * -(-pitch // tile.outputs), 1
         return Call(f"{KERNELS}:convolve", grid, arguments, constants, tile.warps, tile.stages)
 
     def finishing(self, ending: Ending, out: int) -> Call:
@@ -205,7 +205,6 @@ class _Frames:
             "SITES": sites.grid,
             "CHANNELS": sites.form.pitch,
             "BLOCK": (tile.sites, *ending.widths),
-            "CACHES": tile.caches,
         }
         grid = self._tiles(ending), 1
         return Call(f"{KERNELS}:finish", grid, arguments, constants, tile.warps, tile.stages)
