@@ -15,6 +15,7 @@ from pointpillars_trt.io.reading import SAMPLE
 from pointpillars_trt.model.folder import BUNDLED, load_model
 from pointpillars_trt.pipeline.backends import open_pipeline
 from pointpillars_trt.pipeline.host import HostPipeline
+from pointpillars_trt.pipeline.sparse import has_triton
 from tests.sample import BOXES, LABELS
 from tests.tiny import tiny_model
 
@@ -105,11 +106,13 @@ def test_the_cpu_path_loads_neither_torch_nor_cuda():
 
 
 @pytest.mark.parametrize("model", ["standard", "around", "open"])
-def test_tensorrt_fp16_finds_the_cpus_boxes_in_a_real_scan(gpu, data, model):
+@pytest.mark.parametrize("backend", ["auto", "tensorrt"])
+def test_a_gpu_finds_the_cpus_boxes_in_a_real_scan(gpu, data, model, backend):
     scan = read_points(data / "scans" / "000134.bin")
-    fast, plain = Detector(model), Detector(model, "onnxruntime")
+    fast, plain = Detector(model, backend), Detector(model, "onnxruntime")
     thresholds = load_model(model).config.thresholds()
-    assert (fast.backend, fast.precision) == ("tensorrt", "fp16")
+    sparse = backend == "auto" and gpu.capability == (9, 0) and has_triton()
+    assert (fast.backend, fast.precision) == ("sparse" if sparse else "tensorrt", "fp16")
     for one, other in ((fast(scan), plain(scan)), (plain(scan), fast(scan))):
         clear = one.scores > [thresholds[label] + 0.02 for label in one.labels]
         apart = distances(one.boxes[clear], other.boxes)

@@ -33,7 +33,6 @@ Choice = tuple[str, str | None]  # a backend, and a precision or None for its de
 
 BASELINE = ("onnxruntime", "fp32")
 GPU_BASELINE = "onnxruntime-cuda"
-UNTRIED = ("sparse", "fp16")  # it has not been run on a GPU, so it is a row only if it is named
 MAX_SCANS = 256  # all are held in memory, so that no time goes on reading them
 FEWEST_IF_CUT = 50  # boxes. A row is no gate, and this many can show that under 6% change
 
@@ -87,7 +86,7 @@ def choose_rows(backends: Sequence[str], precisions: Sequence[str]) -> list[Choi
             rows += [(name, precision) for precision in precisions] or [(name, None)]
         else:
             raise PointPillarsError(f"unknown backend {name!r}; choose auto, {', '.join(BACKENDS)}")
-    return [row for row in dict.fromkeys(rows) if backends or row != UNTRIED]
+    return list(dict.fromkeys(rows))
 
 
 class Bench:

@@ -12,7 +12,7 @@ from pointpillars_trt.engines.tensorrt.build import Profile, build_plan
 from pointpillars_trt.errors import BackendUnavailable, PointPillarsError, install_hint, require
 from pointpillars_trt.files import Section
 from pointpillars_trt.model.folder import load_model
-from pointpillars_trt.pipeline.backends import SLOW_PATH, open_gpu, open_tensorrt
+from pointpillars_trt.pipeline.backends import SLOW_PATH, open_gpu, open_pipeline, open_tensorrt
 
 # Each extra, by the modules that it brings.
 EXTRAS = {
@@ -98,7 +98,12 @@ def _tensorrt() -> str:
 def _sparse() -> str:
     from pointpillars_trt.engines.sparse.engine import SparseEngine
 
-    return f"{convolve(SparseEngine)} on the CPU"
+    on_cpu = f"{convolve(SparseEngine)} on the CPU"
+    try:
+        pipeline = open_pipeline(load_model("lite"), "sparse", "fp16")
+    except BackendUnavailable as error:
+        return f"{on_cpu}, but not on a GPU: {error}"
+    return f"{on_cpu}, and {pipeline.library} on {pipeline.device}"
 
 
 def _torch() -> str:

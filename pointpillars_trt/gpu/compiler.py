@@ -20,10 +20,13 @@ if config.ENABLE_CUDASIM:
     def load_float(address: int) -> float:
         return ctypes.c_float.from_address(int(address)).value
 
+    def follow() -> None:
+        pass
+
 else:
     import numba_cuda
     from llvmlite import ir
-    from numba.cuda import types
+    from numba.cuda import cgutils, types
     from numba.cuda.dispatcher import _Kernel
     from numba.cuda.extending import intrinsic
     from numba.cuda.serialize import dumps
@@ -49,6 +52,25 @@ else:
             return builder.load(builder.inttoptr(arguments[0], ir.FloatType().as_pointer()))
 
         return types.float32(types.int64), generate
+
+    @intrinsic
+    def follow(typing_context: Any) -> Any:  # type: ignore[misc]
+        """Every kernel's first act: wait for the kernel ahead, then let the next one start.
+
+        From compute capability 9.0, a kernel is launched while the one ahead is still at work.
+        """
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            name = context.insert_string_const_addrspace(builder, "__CUDA_ARCH")
+            kind = ir.FunctionType(ir.IntType(32), [name.type])
+            reflect = cgutils.get_or_insert_function(builder.module, kind, "__nvvm_reflect")
+            architecture = builder.call(reflect, [name])
+            with builder.if_then(builder.icmp_signed(">=", architecture, architecture.type(900))):
+                code = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
+                builder.asm(ir.FunctionType(ir.VoidType(), []), code, "~{memory}", [], True)
+            return context.get_dummy_value()
+
+        return types.none(), generate
 
 
 @device_function

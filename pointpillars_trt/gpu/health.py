@@ -6,7 +6,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from pointpillars_trt.errors import BackendUnavailable
-from pointpillars_trt.gpu.compiler import cuda
+from pointpillars_trt.gpu.compiler import cuda, follow
 from pointpillars_trt.gpu.device import check
 from pointpillars_trt.gpu.stream import Stream
 
@@ -27,6 +27,7 @@ def check_kernels() -> None:
     """Compile a kernel afresh, and run it."""
 
     def mark(flag: Any) -> None:
+        follow()
         flag[0] = 1
 
     stream = Stream()

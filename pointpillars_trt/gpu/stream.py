@@ -14,12 +14,15 @@ from cuda.bindings import driver
 from numpy.typing import DTypeLike
 
 from pointpillars_trt.gpu.compiler import MAX_THREADS, cuda
-from pointpillars_trt.gpu.device import check
+from pointpillars_trt.gpu.device import capability_of, check
 from pointpillars_trt.records import Array
 
 DeviceArray = Any
 
 _ALIGNMENT = 512  # bytes, as TensorRT asks of its working memory
+_KERNEL_NODE = driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL
+_EARLY_EDGE = 1  # CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+_REPLACE = driver.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
 
 # Allocating or compiling in one thread can spoil a capture in another.
 SETUP = threading.RLock()
@@ -36,6 +39,11 @@ def _release_with(owner: object, destroy: Callable[[Any], Any], handle: Any) -> 
     finalizer = weakref.finalize(owner, release)
     finalizer.atexit = False  # at exit the driver frees it all
     return finalizer
+
+
+def _can_overlap() -> bool:
+    """Before CUDA 13, the calls that set a graph's edges have other forms."""
+    return driver.CUDA_VERSION >= 13000 and capability_of(check(driver.cuCtxGetDevice())) >= (9, 0)
 
 
 def address_of(array: DeviceArray) -> int:
@@ -82,6 +90,7 @@ class Stream:
         self._pinned: list[Array] = []
         self._numba = cuda.external_stream(int(self.handle))
         self._arrival = Event(timed=False)
+        self._capturing = False
         self.allocated = 0
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
@@ -144,9 +153,20 @@ class Stream:
         return host
 
     def launch(self, kernel: Any, blocks: Any, threads: Any, *arguments: Any) -> None:
+        """The kernel must begin with `follow()`."""
+        if self._capturing and _can_overlap():
+            self._start_early()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*under-utilization")  # small grids are meant
             kernel[blocks, threads, self._numba](*arguments)
+
+    def _start_early(self) -> None:
+        """Let the next captured kernel start before the last has ended, as Numba cannot."""
+        *_, ahead, _, count = check(driver.cuStreamGetCaptureInfo(self.handle))
+        if count == 1 and check(driver.cuGraphNodeGetType(ahead[0])) == _KERNEL_NODE:
+            edge = driver.CUgraphEdgeData()
+            edge.from_port, edge.type = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, _EARLY_EDGE
+            check(driver.cuStreamUpdateCaptureDependencies(self.handle, ahead, [edge], 1, _REPLACE))
 
     def record(self, event: Event) -> None:
         """During a capture: make the graph record the event each time that it runs."""
@@ -164,9 +184,11 @@ class Stream:
         """The work must have run once already, so that it has nothing left to compile or load."""
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         check(driver.cuStreamBeginCapture(self.handle, mode))
+        self._capturing = True
         try:
             enqueue()
         finally:
+            self._capturing = False
             captured = driver.cuStreamEndCapture(self.handle)
         return Graph(check(captured))
 

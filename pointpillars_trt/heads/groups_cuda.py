@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pointpillars_trt.gpu.compiler import cuda, device_function, kernel, share
+from pointpillars_trt.gpu.compiler import cuda, device_function, follow, kernel, share
 from pointpillars_trt.heads.base import Candidates
 from pointpillars_trt.heads.groups import Groups
 from pointpillars_trt.heads.ranking_cuda import rank_of
@@ -41,6 +41,7 @@ def _append(found: Candidates, line: int, number: int, logit: float) -> None:
 
 @kernel
 def _list_by_group(head: Array, occupied: Array, groups: Groups, out: Candidates) -> None:
+    follow()
     frame, number = cuda.blockIdx.y, cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
     cell = number // len(groups.of_logit)
     if cell >= head.shape[1]:
@@ -54,6 +55,7 @@ def _list_by_group(head: Array, occupied: Array, groups: Groups, out: Candidates
 @kernel
 def _keep_best(lists: Candidates, groups: Groups, out: Candidates) -> None:
     """Only a group that is past its limit needs ranking."""
+    follow()
     line = cuda.blockIdx.y
     frame, count = line // groups.total, lists.total[line]
     if count <= groups.most:

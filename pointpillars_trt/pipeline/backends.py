@@ -18,7 +18,7 @@ from pointpillars_trt.model.graph import inputs_of
 from pointpillars_trt.pipeline.base import Options, Pipeline
 from pointpillars_trt.pipeline.host import HostPipeline
 from pointpillars_trt.pipeline.plans import POINT_ROWS, exactly, read_manifest, read_plans
-from pointpillars_trt.pipeline.sparse import sparse_on_cpu, sparse_on_gpu
+from pointpillars_trt.pipeline.sparse import has_triton, sparse_on_cpu, sparse_on_gpu
 from pointpillars_trt.records import Precision
 
 if TYPE_CHECKING:
@@ -135,7 +135,8 @@ BACKENDS = {
     "sparse": Backend(_sparse, ("fp32", "fp16"), _sparse_precision),
     "torch": Backend(torch_pipeline, ("fp32",)),
 }
-# What `auto` tries before the CPU, and whether the user has installed it and so expects it.
+_SPARSE_WINS_ON = 9, 0  # a compute capability. On the others it has not been timed.
+# What `auto` then tries before the CPU, and whether the user has installed it and so expects it.
 _FASTEST_FIRST = (
     ("tensorrt", "TensorRT", installed),
     ("onnxruntime-cuda", "the GPU", lambda: any(metadata.distributions(name="onnxruntime-gpu"))),
@@ -179,6 +180,10 @@ def open_pipeline(
 
 
 def _fastest(model: Model, precision: str | None, options: Options) -> Pipeline:
+    if precision in (None, "fp16") and has_triton():
+        with suppress(BackendUnavailable):  # no GPU, or a model that does not suit it
+            if (gpu := open_gpu(options.gpu)).capability == _SPARSE_WINS_ON:
+                return sparse_on_gpu(model, options, gpu, only_fused=installed())
     for backend, title, expected in _FASTEST_FIRST:
         try:
             return open_pipeline(model, backend, precision, options)

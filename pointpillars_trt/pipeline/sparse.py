@@ -1,6 +1,6 @@
 """The sparse backend's two pipelines: FP32 on the CPU, and FP16 on a GPU."""
 
-from importlib.util import find_spec
+from importlib import metadata
 from typing import TYPE_CHECKING
 
 import onnx
@@ -28,11 +28,20 @@ def sparse_on_cpu(model: Model, options: Options) -> Pipeline:
     return HostPipeline(model, "sparse", "fp32", options, make_engine)
 
 
-def sparse_on_gpu(model: Model, options: Options, gpu: "Device") -> Pipeline:
+def has_triton() -> bool:
+    """One that is new enough. PyTorch brings whichever it was built with."""
+    versions = (found.version.split(".")[:2] for found in metadata.distributions(name="triton"))
+    return tuple(map(int, next(versions, ()))) >= (3, 6)
+
+
+def sparse_on_gpu(
+    model: Model, options: Options, gpu: "Device", only_fused: bool = False
+) -> Pipeline:
+    """only_fused: refuse a model whose necks and head cannot run as one kernel."""
     if gpu.capability < (8, 0):
         raise BackendUnavailable(f"sparse needs compute capability 8.0 or later, unlike {gpu.name}")
-    if not find_spec("triton"):
-        raise BackendUnavailable(f"sparse needs Triton on a GPU; {install_hint('sparse')}")
+    if not has_triton():
+        raise BackendUnavailable(f"sparse needs Triton 3.6 on a GPU; {install_hint('sparse')}")
     from pointpillars_trt.engines.device import DeviceNetwork
     from pointpillars_trt.engines.sparse.encoder import SparseEncoder
     from pointpillars_trt.engines.sparse.network import SparseNetwork
@@ -44,6 +53,8 @@ def sparse_on_gpu(model: Model, options: Options, gpu: "Device") -> Pipeline:
         SparseEncoder(graphs.pfe, gpu, programs),
         SparseNetwork(graphs.rpn, gpu, programs),
     )
+    if only_fused and not backbone.ending:
+        raise BackendUnavailable("sparse cannot fuse this model's necks and head")
 
     def network(graph: onnx.ModelProto, batch: int) -> DeviceNetwork:
         """Each serves every batch size, and any form of its graph that shows more tensors."""

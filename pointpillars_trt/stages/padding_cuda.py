@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pointpillars_trt.gpu.compiler import cuda, kernel
+from pointpillars_trt.gpu.compiler import cuda, follow, kernel
 from pointpillars_trt.model.check import padded_shape
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.records import Array
@@ -44,6 +44,7 @@ def _pad(
     pillars: DevicePillars, codes: Array, slots: int, steps: tuple[int, ...], grid: Grid, out: Array
 ) -> None:
     """A row of threads fills one pillar's slots. steps: to the next pillar, slot and column."""
+    follow()
     frame, pillar = cuda.blockIdx.y, cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y
     if pillar >= grid.max_pillars:
         return

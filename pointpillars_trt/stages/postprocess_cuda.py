@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pointpillars_trt.gpu.compiler import cuda, device_function, kernel, share, wide_kernel
+from pointpillars_trt.gpu.compiler import cuda, device_function, follow, kernel, share, wide_kernel
 from pointpillars_trt.heads.base import LABEL, ROW, SCORE, VELOCITY, Candidates, decode
 from pointpillars_trt.heads.ranking_cuda import rank_of
 from pointpillars_trt.model.config import MAX_CANDIDATES
@@ -90,6 +90,7 @@ class DeviceSelector:
 
 @kernel
 def _rank_and_decode(head: Array, decoder: Any, work: _Work) -> None:
+    follow()
     frame, limit = cuda.blockIdx.y, work.rows.shape[1]
     for slot in range(cuda.blockIdx.x, work.found.total[frame], cuda.gridDim.x):
         rank = rank_of(work.found, frame, slot, limit)
@@ -108,6 +109,7 @@ def _bit(index: int) -> np.uint32:
 
 @kernel
 def _find_rivals(work: _Work, selection: Selection) -> None:
+    follow()
     frame = cuda.blockIdx.y
     count = min(work.found.total[frame], selection.max_candidates)
     for pair in share(count * count):
@@ -164,6 +166,7 @@ def _trim_groups(rows: Array, count: int, selection: Selection, kept: Array, own
 def _settle(work: _Work, selection: Selection, occupied: Array, out: Results) -> None:
     """Greedy NMS in rounds. Every object's best box settles in the first and the rest of its
     cluster in the second, so the rounds are few however many objects there are."""
+    follow()
     frame, thread = cuda.blockIdx.y, cuda.threadIdx.x
     count = min(work.found.total[frame], selection.max_candidates)
     kept = cuda.shared.array(_BITSET, np.uint32)

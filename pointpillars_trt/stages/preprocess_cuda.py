@@ -13,6 +13,7 @@ from pointpillars_trt.gpu.compiler import (
     MAX_THREADS,
     cuda,
     device_function,
+    follow,
     kernel,
     wide_kernel,
 )
@@ -134,6 +135,7 @@ def _place_and_count(sources: Array, work: _Work, grid: Grid) -> None:
     The blocks are few and large, because each reads `sources` over the bus, and keeps other frames
     off its multiprocessor while it waits.
     """
+    follow()
     scan, thread = cuda.blockIdx.y, cuda.threadIdx.x
     source = cuda.shared.array(MAX_SOURCE, np.float64)
     for column in range(thread, sources.shape[1], cuda.blockDim.x):
@@ -194,6 +196,7 @@ def _opened_by(work: _Work, frame: int, index: int, grid: Grid) -> tuple[int, in
 @kernel
 def _sum_spans(work: _Work, grid: Grid, scales: Array) -> None:
     """First half of the prefix sum: each block sums its own span. One more finds the scale."""
+    follow()
     frame, thread, spans = cuda.blockIdx.y, cuda.threadIdx.x, cuda.gridDim.x - 1
     if cuda.blockIdx.x == spans:
         points, gain = work.points[frame], work.gains[frame]
@@ -224,6 +227,7 @@ def _sum_spans(work: _Work, grid: Grid, scales: Array) -> None:
 @kernel
 def _number_pillars(work: _Work, pillars: DevicePillars, grid: Grid, spans: int) -> None:
     """Second half: add the earlier spans, and file each point in its pillar's segment."""
+    follow()
     frame, thread = cuda.blockIdx.y, cuda.threadIdx.x
     index = cuda.blockIdx.x * cuda.blockDim.x + thread
     if index - thread > work.lengths[frame]:
@@ -261,6 +265,7 @@ def _number_pillars(work: _Work, pillars: DevicePillars, grid: Grid, spans: int)
 @kernel
 def _rank_points(work: _Work, pillars: DevicePillars, grid: Grid, in_order: bool) -> None:
     """A point's slot is the number of its pillar's points that come before it in the file."""
+    follow()
     frame, index = cuda.blockIdx.y, cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
     if index >= work.lengths[frame]:
         return
@@ -288,6 +293,7 @@ def _rank_points(work: _Work, pillars: DevicePillars, grid: Grid, in_order: bool
 
 @kernel
 def _decorate_points(work: _Work, pillars: DevicePillars, grid: Grid) -> None:
+    follow()
     frame, index = cuda.blockIdx.y, cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
     if index == 0:  # row 0 is an empty slot
         for column in range(pillars.features.shape[2]):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pointpillars_trt.gpu.compiler import cuda, device_function, kernel
+from pointpillars_trt.gpu.compiler import cuda, device_function, follow, kernel
 from pointpillars_trt.model.config import ModelConfig
 from pointpillars_trt.records import Array
 from pointpillars_trt.stages.preprocess_cuda import DevicePillars
@@ -60,6 +60,7 @@ def _assignment(channels: int) -> tuple[int, int, int, int]:
 
 @kernel
 def _erase(drawn: Array, drawn_count: Array, image: Array) -> None:
+    follow()
     frame, pillar, left, right = _assignment(image.shape[2])
     total = drawn_count[frame]
     while pillar < total:
@@ -78,6 +79,7 @@ def _draw(
     image: Array,
 ) -> None:
     """Write each pillar's maximum. With no `slots`, the encoder has already pooled its rows."""
+    follow()
     frame, pillar, left, right = _assignment(image.shape[2])
     total, rows = min(pillars.occupied[frame], drawn.shape[1]), encoded[frame]
     if pillar == 0:
@@ -100,6 +102,7 @@ def _draw(
 
 @kernel
 def _fold_runs(pillars: DevicePillars, encoded: Array) -> None:
+    follow()
     frame, run, left, right = _assignment(encoded.shape[2])
     starts, counts, rows = pillars.starts[frame], pillars.counts[frame], encoded[frame]
     total = min(pillars.occupied[frame], len(starts))
@@ -123,6 +126,7 @@ def _draw_folded(
     pillars: DevicePillars, encoded: Array, drawn: Array, drawn_count: Array, image: Array
 ) -> None:
     """As `_draw`, with no empty slot, and reading only the first row of each whole run."""
+    follow()
     frame, pillar, left, right = _assignment(image.shape[2])
     total, rows = min(pillars.occupied[frame], drawn.shape[1]), encoded[frame]
     if pillar == 0:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pointpillars_trt.gpu.compiler import cuda, kernel
+from pointpillars_trt.gpu.compiler import cuda, follow, kernel
 from pointpillars_trt.heads.base import LABEL, ROW, SCORE, VELOCITY, Candidates
 from pointpillars_trt.records import Array
 from pointpillars_trt.stages.postprocess_cuda import Results
@@ -28,6 +28,7 @@ class ViewFinder:
 
 @kernel
 def _list_boxes(views: Results, rows: Array, occupied: Array, out: Candidates) -> None:
+    follow()
     view, scan = cuda.blockIdx.x, cuda.blockIdx.y
     frame = scan * VIEWS + view
     for place in range(cuda.threadIdx.x, views.counts[frame, 0], cuda.blockDim.x):

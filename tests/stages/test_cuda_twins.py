@@ -1,5 +1,6 @@
 """Each CUDA stage against its CPU twin: on a GPU where there is one, and in Numba's simulator."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -79,7 +80,7 @@ def test_every_kernel_compiles_for_a_gpu(monkeypatch):
 
     if cuda.is_available():
         pytest.skip("the twins run on this GPU")
-    target, launched = SimpleNamespace(compute_capability=(8, 7)), {}
+    target, launched = SimpleNamespace(compute_capability=(9, 0)), {}
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: target)
 
     class Compiling(SimulatedStream):
@@ -106,7 +107,10 @@ def test_every_kernel_compiles_for_a_gpu(monkeypatch):
     DeviceCanvas(stream, centres, 1, 8, "f2").enqueue(pillars, halves)
     device_selector(stream, stream.zeros, centres).enqueue(halves, pillars.cells, pillars.occupied)
     for kernel in launched:
-        assert ".entry" in cuda.compile_ptx(*kernel, cc=target.compute_capability)[0]
+        entry = cuda.compile_ptx(*kernel, cc=(9, 0))[0].partition(".entry")[2]
+        before, wait, _ = entry.partition("griddepcontrol.wait")
+        assert wait and not re.search(r"\b(bra|atom|ld\.global|st\.global)\b", before)
+    assert "griddepcontrol" not in cuda.compile_ptx(*kernel, cc=(8, 7))[0]  # Orin has none
 
 
 def device_selector(stream, scratch, config, batch=1):

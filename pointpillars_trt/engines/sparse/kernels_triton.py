@@ -9,6 +9,8 @@ Capitals are constants, and the other arguments are int64. Those that belong tog
            bitmap and whose twin is zeros, the words in a row
   listed   the addresses of a layer's list of sites, of their count, and of its `alike` table
   SITES    the rows and columns of a layer's sites, and the side of one
+  HINTS    how the map, and how the weights, are loaded (".ca" is through the L1 cache); whether
+           the next kernel starts only once the sums are made
   WINDOW   its size, strides and padding, each for rows and then columns
 """
 
@@ -93,6 +95,7 @@ def _add_source(
     FORM: tl.constexpr,
     WINDOW: tl.constexpr,
     DEPTH: tl.constexpr,
+    HINTS: tl.constexpr,
     WAITS: tl.constexpr,
 ) -> tl.tensor:
     """Add one source's part of the product, DEPTH values of its window at a time.
@@ -116,7 +119,10 @@ def _add_source(
     TURNS: tl.constexpr = (TAPS * FORM[2] + DEPTH - 1) // DEPTH
     k = tl.arange(0, DEPTH)
     factors = array(weights, tl.float16) + columns[None, :] * (TURNS * DEPTH) + k[:, None]
-    follow(WAITS)
+    if WAITS:
+        tl.extra.cuda.gdc_wait()
+    if WAITS and not HINTS[2]:
+        tl.extra.cuda.gdc_launch_dependents()
     for turn in range(TURNS):
         at = turn * DEPTH + k[None, :]
         bit = 1 << tl.minimum(at // FORM[2], TAPS)
@@ -128,8 +134,10 @@ def _add_source(
         if FORM[2] % 8 == 0:  # Triton loses sight of this, and would load halves singly
             cells = tl.max_contiguous(tl.multiple_of(cells, (16, 16)), (1, 8))
             there = tl.max_constancy(there, (1, 8))
-        values = tl.load(cells, there, 0)
-        total = tl.dot(values, tl.load(factors + turn * DEPTH), total)
+        values = tl.load(cells, there, 0, cache_modifier=HINTS[0])
+        total = tl.dot(values, tl.load(factors + turn * DEPTH, cache_modifier=HINTS[1]), total)
+    if WAITS and HINTS[2]:
+        tl.extra.cuda.gdc_launch_dependents()
     return total
 
 
@@ -154,6 +162,7 @@ def convolve(
     PITCH: tl.constexpr,
     RELU: tl.constexpr,
     BLOCK: tl.constexpr,
+    HINTS: tl.constexpr,
     FIRST: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
@@ -185,6 +194,7 @@ def convolve(
                 FORMS[at],
                 WINDOW,
                 DEPTHS[at],
+                HINTS,
                 OVERLAP,
             )
         cells = array(out, tl.float16) + _cell(place, part, SITES) * PITCH + n[None, :]
@@ -198,6 +208,7 @@ def _neck(
     part: tl.tensor,
     SIDE: tl.constexpr,
     NECK: tl.constexpr,
+    HINTS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> tl.tensor:
     """A neck's result at one cell of each of the head's sites.
@@ -223,6 +234,7 @@ def _neck(
         NECK[0],
         NECK[1],
         NECK[2],
+        HINTS,
         OVERLAP and NECK[6],
     )
     return _finished(total, NECK[5])
@@ -240,6 +252,7 @@ def finish(
     SITES: tl.constexpr,
     CHANNELS: tl.constexpr,
     BLOCK: tl.constexpr,
+    HINTS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """The necks and a 1x1 head, with the necks' results never leaving the registers.
@@ -273,7 +286,7 @@ def finish(
         left = tl.zeros((BLOCK[0], BLOCK[1]), tl.float32) + tl.load(biases + wide)
         right = tl.zeros((BLOCK[0], BLOCK[2]), tl.float32) + tl.load(biases + narrow)
         for at in tl.static_range(len(NECKS)):
-            values = _neck(necks[at], place, part, SITES[2], NECKS[at], OVERLAP)
+            values = _neck(necks[at], place, part, SITES[2], NECKS[at], HINTS, OVERLAP)
             factors = array(weights[at], tl.float16) + tl.arange(0, NECKS[at][4])[:, None]
             left = tl.dot(values, tl.load(factors + wide * NECKS[at][4]), left)
             if SPLIT:

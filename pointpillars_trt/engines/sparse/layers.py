@@ -1,4 +1,4 @@
-"""A step's constants on a GPU, and the shape of the tiles that compute it."""
+"""A step's constants on a GPU."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pointpillars_trt.engines.sparse.plan import Map, Step
+from pointpillars_trt.engines.sparse.tiles import Tile
 from pointpillars_trt.errors import BackendUnavailable
 from pointpillars_trt.gpu.stream import Stream, address_of
 from pointpillars_trt.records import Array
@@ -23,20 +24,6 @@ class Form(NamedTuple):
     pitch: int
     side: int = 1
     words: int = 0
-
-
-class Tile(NamedTuple):
-    """One program's share of a product. stages: turns of its loop whose loads are in flight."""
-
-    sites: int = 64  # the least that Hopper's matrix instruction takes
-    outputs: int = 64
-    depth: int = 64
-    warps: int = 4
-    stages: int = 4
-
-
-# Neither has been tuned. Both fit the 99 KiB of shared memory that compute capability 8.6 allows.
-LAYER_TILE, ENDING_TILE = Tile(), Tile(stages=3)
 
 
 def rounded(count: int, unit: int) -> int:

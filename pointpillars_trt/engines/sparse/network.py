@@ -10,8 +10,6 @@ import onnx
 
 from pointpillars_trt.engines.device import Binding, Buffers, DeviceNetwork
 from pointpillars_trt.engines.sparse.layers import (
-    ENDING_TILE,
-    LAYER_TILE,
     Ending,
     Form,
     Layer,
@@ -20,6 +18,7 @@ from pointpillars_trt.engines.sparse.layers import (
     rounded,
 )
 from pointpillars_trt.engines.sparse.plan import Map, Plan, places
+from pointpillars_trt.engines.sparse.tiles import tile_for
 from pointpillars_trt.errors import BackendUnavailable
 from pointpillars_trt.gpu.device import Device
 from pointpillars_trt.gpu.programs import Call, Programs
@@ -63,17 +62,18 @@ class SparseNetwork(DeviceNetwork):
         self.plan = plan = Plan(graph)
         words = power_of_two(-(-plan.canvas.shape[1] // 32))
         self.forms = forms = {plan.canvas: Form(*plan.canvas.shape, plan.canvas.channels, 1, words)}
-        fused = fused_steps(plan.steps, plan.heads) if fuse else []
+        fused, capability = fused_steps(plan.steps, plan.heads) if fuse else [], programs.capability
         self.layers: list[Layer] = []
         self.ending: Ending | None = None
         with SETUP, gpu:
             self._home = home = Stream()  # it owns the constants
             for step in plan.steps:
                 if step.target not in [each.target for each in fused]:
-                    self.layers.append(Layer(step, forms, LAYER_TILE, home))
+                    self.layers.append(Layer(step, forms, tile_for(step.target, capability), home))
                     forms[step.target] = self.layers[-1].sites.form
             if fused:
-                self.ending = Ending(fused, forms, ENDING_TILE, home)
+                tile = tile_for(fused[-1].target, capability, fused=True)
+                self.ending = Ending(fused, forms, tile, home)
         self.memory = home.allocated
 
     def bind(self, stream: Stream, buffers: Buffers, borrow: Scratch | None = None) -> Binding:
@@ -186,6 +186,7 @@ class _Frames:
             "PITCH": pitch,
             "RELU": step.relu,
             "BLOCK": tile[:2],
+            "HINTS": tile.hints,
             "FIRST": layer is self._listed[0],
         }
         grid = self._tiles(layer) * -(-pitch // tile.outputs), 1
@@ -205,6 +206,7 @@ class _Frames:
             "SITES": sites.grid,
             "CHANNELS": sites.form.pitch,
             "BLOCK": (tile.sites, *ending.widths),
+            "HINTS": tile.hints,
         }
         grid = self._tiles(ending), 1
         return Call(f"{KERNELS}:finish", grid, arguments, constants, tile.warps, tile.stages)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pointpillars_trt.gpu.compiler import cuda, kernel, share
+from pointpillars_trt.gpu.compiler import cuda, follow, kernel, share
 from pointpillars_trt.heads.anchor.decoding import AnchorDecoder, is_candidate
 from pointpillars_trt.heads.base import Candidates
 from pointpillars_trt.records import Array
@@ -37,6 +37,7 @@ class DeviceFinder:
 def _count_cover(
     cells: Array, occupied: Array, by_column: Array, by_row: Array, cover: Array, decoder: Any
 ) -> None:
+    follow()
     frame, anchor = cuda.blockIdx.y, cuda.blockIdx.z
     for pillar in share(min(occupied[frame], cells.shape[1])):
         y, x = divmod(cells[frame, pillar], by_column.shape[1])
@@ -50,6 +51,7 @@ def _count_cover(
 def _find_candidates(
     head: Array, occupied: Array, cover: Array, decoder: AnchorDecoder, out: Candidates
 ) -> None:
+    follow()
     frame, index = cuda.blockIdx.y, cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
     cell = index // decoder.anchors
     if cell >= head.shape[1]:

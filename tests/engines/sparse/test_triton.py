@@ -170,7 +170,7 @@ def test_the_kernels_compile_to_tensor_core_code_that_fits(capability, monkeypat
         ptx = compiled.asm["ptx"]
         parameters = re.findall(r"\.param \.[ub]64.* \w+_param_\d+", ptx)
         assert len(parameters) == len(re.findall(r"\d+", str(call.arguments))) + 2
-        assert compiled.metadata.shared <= 99 * 1024  # all that compute capability 8.6 allows
+        assert compiled.metadata.shared <= (227 if capability == (9, 0) else 99) * 1024
         if call is deepest:
             assert "cp.async" in ptx and "ld.global.b16" not in ptx
             assert ("wgmma" if capability == (9, 0) else "mma.sync") in ptx
