@@ -124,7 +124,10 @@ def _add_source(
     if WAITS and not HINTS[2]:
         tl.extra.cuda.gdc_launch_dependents()
     for turn in range(TURNS):
-        at = turn * DEPTH + k[None, :]
+        first = turn * DEPTH
+        if HINTS[0] == ".ca" and FORM[2] % DEPTH == 0:  # taps overlap, so take them in a row
+            first = turn % TAPS * FORM[2] + turn // TAPS * DEPTH
+        at = first + k[None, :]
         bit = 1 << tl.minimum(at // FORM[2], TAPS)
         offset = at + at // (ACROSS * FORM[2]) * ((FORM[1] - ACROSS) * FORM[2])
         cells = own[:, None]
@@ -135,7 +138,7 @@ def _add_source(
             cells = tl.max_contiguous(tl.multiple_of(cells, (16, 16)), (1, 8))
             there = tl.max_constancy(there, (1, 8))
         values = tl.load(cells, there, 0, cache_modifier=HINTS[0])
-        total = tl.dot(values, tl.load(factors + turn * DEPTH, cache_modifier=HINTS[1]), total)
+        total = tl.dot(values, tl.load(factors + first, cache_modifier=HINTS[1]), total)
     if WAITS and HINTS[2]:
         tl.extra.cuda.gdc_launch_dependents()
     return total
