@@ -42,7 +42,8 @@ class Detector:
 
     model: a model folder, or the name of a bundled model. None is the standard one.
     backend: "auto" takes the fastest that works. One asked for by name never falls back.
-    precision: "fp32", "fp16" or "int8". None is FP16 on TensorRT and FP32 elsewhere.
+    precision: "fp32", "fp16" or "int8". None is FP16 for tensorrt and for sparse on a GPU,
+        and FP32 elsewhere.
     score: the lowest score to report. None is the model's own. A mapping such as
         {"Car": 0.4} sets it for the classes that it names.
     sensor: a `Sensor`, or its YAML file, for scans that are not in KITTI's frame and units.

@@ -25,7 +25,10 @@ BackendOption = Annotated[
     ),
 ]
 PrecisionOption = Annotated[
-    str | None, typer.Option(help="fp32, fp16 or int8. Default: fp16 on TensorRT, else fp32.")
+    str | None,
+    typer.Option(
+        help="fp32, fp16 or int8. Default: fp32, or on a GPU fp16 for tensorrt and sparse."
+    ),
 ]
 
 

@@ -34,7 +34,7 @@ def command(
     gpus: Annotated[str | None, Option(metavar="IDS", help="As in 0,1. Default: 0.")] = None,
     streams: Annotated[int | None, Option(help="Detectors on each GPU. Default: 1.")] = None,
     batch: Annotated[
-        int | None, Option(help="The most scans run together. Default: 4 on TensorRT, else 1.")
+        int | None, Option(help="The most scans run together. Default: 4 on a GPU, else 1.")
     ] = None,
     wait_ms: Annotated[
         float | None, Option(help="How long a scan waits for others to join it. Default: 0.")
