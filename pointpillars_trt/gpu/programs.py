@@ -24,6 +24,8 @@ from pointpillars_trt.jit import source_digest
 
 _SCRATCH = (0, 0)  # every kernel takes two more pointers, to memory that ours do not use
 _SHARED = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+_CARVE_OUT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+_SHARED_PERCENT = 58  # the rest is L1 cache. Kernels that overlap must agree on it.
 _OVERLAP = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 
 
@@ -153,4 +155,5 @@ def _unpack(content: bytes) -> tuple[Any, int, int]:
     module = check(driver.cuModuleLoadData(cubin))
     function = check(driver.cuModuleGetFunction(module, name.encode()))
     check(driver.cuFuncSetAttribute(function, _SHARED, shared))
+    check(driver.cuFuncSetAttribute(function, _CARVE_OUT, _SHARED_PERCENT))
     return function, threads, shared

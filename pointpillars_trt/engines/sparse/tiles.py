@@ -29,17 +29,17 @@ class Tile(NamedTuple):
 
 # The fastest on Hopper for the bundled models, by the least cells and channels that a map has.
 _LAYERS = {
-    (30_000, 33): Tile(),
-    (30_000, 0): Tile(),
-    (8_000, 65): Tile(),
-    (8_000, 0): Tile(),
-    (0, 129): Tile(),
-    (0, 0): Tile(),
+    (30_000, 33): Tile(in_l1=1),
+    (30_000, 0): Tile(in_l1=1),
+    (8_000, 65): Tile(outputs=128, warps=8, in_l1=1),
+    (8_000, 0): Tile(stages=6, in_l1=1),
+    (0, 129): Tile(outputs=128, depth=128),
+    (0, 0): Tile(stages=6, in_l1=1),
 }
 _ENDINGS = {
-    (30_000, 33): Tile(stages=3),
-    (30_000, 0): Tile(stages=3),
-    (0, 0): Tile(stages=3),
+    (30_000, 33): Tile(stages=2),
+    (30_000, 0): Tile(stages=1),
+    (0, 0): Tile(depth=128, stages=2, in_l1=2),
 }
 
 
