@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from pointpillars_trt.drift.cutoffs import cutoffs
 from pointpillars_trt.drift.matching import (
     Match,
     box_rows,
@@ -28,13 +29,12 @@ from pointpillars_trt.drift.verdict import BoxVerdict, judge_boxes
 from pointpillars_trt.drift.workload import Notes
 from pointpillars_trt.errors import PointPillarsError
 from pointpillars_trt.files import Section
-from pointpillars_trt.heads.base import SCORE
 from pointpillars_trt.pipeline.base import Pipeline
 from pointpillars_trt.records import STAGES, Array, Detections, Scan, subset
 from pointpillars_trt.sensor.mount import Levelled, Mount
 
 Place = tuple[Scan, int]  # a scan, and one of its views
-Matcher = Callable[[Array, Array, Array, float, Tolerances], Match]
+Matcher = Callable[[Array, Array, Array, Array, Tolerances], Match]
 
 _WORDS = {"identical": "on identical inputs", "accumulated": "accumulated"}
 
@@ -134,11 +134,7 @@ class Comparison:
     ) -> None:
         limits = self.limits.for_identical_heads() if mode == "identical" else self.limits
         finite = np.isfinite(actual)
-        # Where the model's limit on boxes or candidates is reached, that sets the threshold.
-        selection = self.pipeline.model.config.selection
-        most = (expected, selection.max_boxes), (candidates, selection.max_candidates)
-        floors = (float(rows[:, SCORE].min()) for rows, limit in most if len(rows) >= limit)
-        threshold = max([self.pipeline.score, *floors])
+        threshold = cutoffs(self.pipeline.model.config, self.pipeline.score, expected, candidates)
         match = matcher(expected, actual[finite.all(axis=1)], candidates, threshold, limits)
         self._matches.setdefault(mode, []).append(match)
         error = match.error().model_copy(update={"non_finite": int((~finite).sum())})

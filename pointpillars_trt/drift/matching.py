@@ -165,7 +165,7 @@ def match_foreign(
     expected: Array,
     actual: Array,
     candidates: Array,
-    threshold: float,
+    threshold: Array,
     limits: Tolerances,
 ) -> Match:
     """For a reference that is only its boxes, which may have been cut at each class's own score.

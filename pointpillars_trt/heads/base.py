@@ -61,6 +61,10 @@ class Head(ABC):
         return np.repeat(np.arange(len(self.groups), dtype=np.int32), self.groups)
 
     @abstractmethod
+    def candidate_limit(self) -> tuple[Array, int] | None:
+        """If it keeps only so many candidates of a group: each class's group, and how many."""
+
+    @abstractmethod
     def host_finder(self, score: float, per_class: bool) -> Any:
         """It has a `decoder`. Called with the output and the pillars' cells, it returns the
         candidates that score enough, in order of number, and their logits."""

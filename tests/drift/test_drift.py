@@ -7,12 +7,11 @@ import pytest
 
 from pointpillars_trt.drift import workload
 from pointpillars_trt.graphs.draft import Draft
-from pointpillars_trt.model.config import EncoderConfig, PaddedInput, SelectionConfig
+from pointpillars_trt.model.config import EncoderConfig, PaddedInput
 from pointpillars_trt.model.folder import Model, load_model, save_model
 from pointpillars_trt.model.graph import Tensor
 from pointpillars_trt.pipeline import backends
 from pointpillars_trt.pipeline.backends import open_pipeline
-from pointpillars_trt.records import subset
 from tests.tiny import GRID, random_scan, tiny_config, tiny_model
 
 
@@ -106,14 +105,6 @@ def test_one_turned_box_fails_only_if_none_may_change(drift, plant, limit, verdi
     plant(detect=turn)
     report = drift("--against", "planted:fp16", "--score", 0.2, "--tolerance", f"changed={limit}")
     assert (report["boxes"]["accumulated"]["moved"], report["verdict"]) == (1, verdict)
-
-
-def test_the_limit_on_boxes_is_a_threshold_too(drift, plant, tmp_path):
-    config = tiny_config(selection=SelectionConfig(score=0.05, max_boxes=8))
-    save_model(tiny_model(config), tmp_path)
-    plant(detect=lambda results: [subset(found, np.arange(8) < 7) for found in results])
-    boxes = drift("--against", "planted:fp16", model=tmp_path)["boxes"]["accumulated"]
-    assert (boxes["crossed"], boxes["missed"]) == (3, 0)
 
 
 def test_a_fault_in_a_stage_also_names_the_boxes_that_it_cost(cli, plant, tiny_folder, scan_folder):

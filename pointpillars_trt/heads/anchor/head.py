@@ -52,6 +52,10 @@ class AnchorHead(Head):
             directions="dir" in self.channels,
         )
 
+    def candidate_limit(self) -> tuple[Array, int] | None:
+        multi = self.anchors.multi_head
+        return (np.arange(len(self.classes)), multi.class_candidates) if multi else None
+
     def host_finder(self, score: float, per_class: bool) -> Finder | GroupFinder:
         if groups := self._by_class(score):
             return GroupFinder(self.decoder(), groups)

@@ -58,6 +58,9 @@ class CentreHead(Head):
             best_class=bool(centres.best_class),
         )
 
+    def candidate_limit(self) -> tuple[Array, int]:
+        return self.group_of, self.centres.group_candidates
+
     def host_finder(self, score: float, per_class: bool) -> GroupFinder:
         return GroupFinder(self.decoder(), self._groups(score))
 
