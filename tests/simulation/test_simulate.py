@@ -51,8 +51,7 @@ def test_labels_hold_their_objects_points_stand_on_the_ground_and_do_not_overlap
     seen = set()
     for scan in scans(6):
         seen |= set(scan.labels)
-        padded = scan.boxes + np.array([0, 0, 0, 0.2, 0.2, 0.2, 0])  # for noise
-        padded[:, 5] += 1e-3 * np.hypot(*scan.boxes[:, :2].T) * scan.boxes[:, 3]  # the land bends
+        padded = scan.boxes + np.array([0, 0, 0, 0.2, 0.2, 0.2, 0])  # noise, and the land's bend
         held = np.array([(points_in_boxes(scan.points, b[None]) == 0).sum() for b in padded])
         assert (scan.counts > 0).all() and (held >= 0.9 * scan.counts).all()
         near = scan.boxes[np.hypot(*scan.boxes[:, :2].T) < 15]

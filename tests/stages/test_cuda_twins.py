@@ -110,7 +110,8 @@ def test_every_kernel_compiles_for_a_gpu(monkeypatch):
         entry = cuda.compile_ptx(*kernel, cc=(9, 0))[0].partition(".entry")[2]
         before, wait, _ = entry.partition("griddepcontrol.wait")
         assert wait and not re.search(r"\b(bra|atom|ld\.global|st\.global)\b", before)
-    assert "griddepcontrol" not in cuda.compile_ptx(*kernel, cc=(8, 7))[0]  # Orin has none
+        on_orin = cuda.compile_ptx(*kernel, cc=(8, 7))[0]
+        assert ".entry" in on_orin and "griddepcontrol" not in on_orin
 
 
 def device_selector(stream, scratch, config, batch=1):
