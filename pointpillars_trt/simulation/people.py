@@ -21,7 +21,7 @@ from pointpillars_trt.simulation.parts import (
 def pedestrian(random: Random) -> Parts:
     uniform = random.uniform
     height = random.gauss(1.7, 0.09) if random.random() < 0.94 else uniform(1.1, 1.5)
-    girth, cloth = height / 1.7 * uniform(0.9, 1.35), _cloth(random)
+    girth, cloth = height / 1.7 * uniform(0.8, 1.35), _cloth(random)
     stride = uniform(-0.42, 0.42) if random.random() < 0.7 else uniform(-0.06, 0.06)
     hip, stoop = 0.52 * height * math.cos(stride * 0.6), uniform(-0.02, 0.1)
     neck = stoop, 0, hip + 0.33 * height

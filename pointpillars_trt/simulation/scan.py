@@ -17,7 +17,7 @@ from pointpillars_trt.simulation.street import Street, lay_out
 ROAD = -1.73  # z of the ground under the sensor, as the bundled models have it
 _DRAWS = 20011  # random numbers that are used in turn. A prime, so that no pattern lines up
 _MARGIN = 0.12, 0.08, 0.04  # by which a label is larger than its object, as people draw them
-_NARROWEST = 0.6  # label
+_NARROWEST = 0.5  # label
 
 
 class Simulated(NamedTuple):
@@ -42,7 +42,7 @@ class _Returns(NamedTuple):
 
 
 def simulate(scanner: Scanner, rng: np.random.Generator) -> Simulated:
-    heading = rng.normal(0, 0.04) if rng.random() < 0.8 else rng.uniform(-math.pi, math.pi)
+    heading = rng.normal(0, 0.04) if rng.random() < 0.75 else rng.uniform(-math.pi, math.pi)
     rays, shapes = scanner.rays(rng, heading), stock()[0]
     street = _with_own_vehicle(lay_out(Random(int(rng.integers(2**62)))), rays, heading, rng)
     draws, uniform = rng.random(_DRAWS), rng.uniform

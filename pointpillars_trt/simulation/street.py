@@ -15,6 +15,8 @@ from pointpillars_trt.stages.overlap import footprint, shared_area
 
 REACH = 70.0  # of the layout, along x and y
 _LANE = 3.4
+# Where a car shows too little of itself, its place on the road says which way it faces.
+_KEEP_RIGHT, _PARKED_WITH_TRAFFIC = 0.85, 0.88  # shares of streets, and of kerbs
 _TRAFFIC = {"car": 76, "truck": 9, "bus": 5, "cyclist": 8, "pedestrian": 2}
 _PARKED = {"car": 94, "truck": 5, "bus": 1}
 _CLUTTER = {
@@ -63,6 +65,7 @@ class _Layout:
     def __init__(self, random: Random) -> None:
         self._random, uniform = random, random.uniform
         self._stock, self._kinds = stock()
+        self._oncoming = 1 if random.random() < _KEEP_RIGHT else -1  # the side that faces back
         self._things = [(random.choice(self._kinds["car"]), uniform(-0.7, 0.4), 0.0, 0.0)]
         widths = [_LANE / 2 * random.choice([2, 2, 3, 4, 4, 5, 6, 8]) + uniform(0, 2) for _ in "xy"]
         roads = [_Road(False, (widths[0] - 2.5) * uniform(-1, 1), widths[0])]
@@ -124,8 +127,9 @@ class _Layout:
         random = self._random
         turn = random.choice([0, 0, 0, 0, math.pi / 2, random.uniform(0.6, 2.5)])
         across = side * (road.half_width - 1 + 2 * math.sin(turn) + random.uniform(0, 0.6))
-        yaw, gap = turn + math.pi * random.randrange(2), 1.3 if turn else 2.5
-        self._row(road, across, yaw, _PARKED, gap, random.uniform(0.1, 0.95))
+        usual = side > 0 if turn else side != self._oncoming  # across the kerb, that is nose in
+        yaw = turn + math.pi * (usual != (random.random() < _PARKED_WITH_TRAFFIC))
+        self._row(road, across, yaw, _PARKED, 1.3 if turn else 2.5, random.uniform(0.1, 0.95))
 
     def _car_park(self, road: _Road, side: int) -> None:
         random = self._random
@@ -143,7 +147,7 @@ class _Layout:
                     self._put(shape, road, start + place * 2.8, across, yaw)
 
     def _traffic(self, road: _Road, side: int) -> None:
-        random, yaw = self._random, math.pi * (side > 0)
+        random, yaw = self._random, math.pi * (side == self._oncoming)
         gap = random.choice([5, 15, 40, 60, 60])
         for lane in range(int(road.half_width / _LANE)):
             self._row(
@@ -156,11 +160,14 @@ class _Layout:
     def _people(self, road: _Road, side: int) -> None:
         random, gauss = self._random, self._random.gauss
         shapes = self._picks({"pedestrian": 9, "cyclist": 1})
+        company = self._picks({"bikes": 2, "furniture": 1, "pole": 1})
         for _ in range(int(1 + 16 * random.random() ** 2)):
             along, across = gauss(0, 22), side * (road.half_width + gauss(2, 2.5))
             yaw = random.choice([0, math.pi, random.uniform(0, math.tau)])
             for shape in islice(shapes, random.choice([1, 1, 1, 2, 2, 4])):
                 self._put(shape, road, gauss(along, 0.7), gauss(across, 0.7), gauss(yaw, 0.3))
+            for shape in islice(company, random.choice([0, 0, 0, 2])):
+                self._put(shape, road, gauss(along, 1), gauss(across, 1), gauss(yaw, 0.3))
 
     def _roadside(self, road: _Road, side: int) -> None:
         random, uniform, edge = self._random, self._random.uniform, road.half_width

@@ -32,12 +32,16 @@ def car(random: Random) -> Parts:
     width = min(0.95 + 0.18 * length + uniform(-0.07, 0.1), 2.05)
     paint, glass = _paint(random), _glass(random)
     sill, belt = height * uniform(0.1, 0.17), min(height * uniform(0.6, 0.69), 1.3)
-    bumper, plan = belt * uniform(0.58, 0.78), (uniform(0.7, 0.95), uniform(0.25, 0.5), 0.04)
-    yield block((0, length), width, (sill, bumper), paint, plan)
-    nose = uniform(0.3, 1.1) * bonnet * length, uniform(0.03, 0.2), uniform(0.03, 0.09)
-    yield block((0.04, length - 0.05), width, (bumper, belt), paint, plan, nose)
+    bumper, rear, front = belt * uniform(0.58, 0.82), boot * length + 0.08, (1 - bonnet) * length
+    # What tells its ends apart: the nose is rounder and lower, and the tail is higher.
+    plan, tuck = (uniform(0.85, 1), uniform(0.3, 0.6), 0.04), uniform(0.03, 0.09)
+    yield block((1, length), width, (sill, bumper), paint, plan)
+    nose = uniform(0.4, 1.2) * bonnet * length, 0, tuck
+    yield block((1, length - 0.05), width, (bumper, belt), paint, plan, nose)
+    plan, tail = (uniform(0.7, 0.95), uniform(0.2, 0.45), 0.04), (0, uniform(0.03, 0.2), tuck)
+    yield block((0, 2.2), width, (sill + uniform(0, 0.18), bumper), paint, plan)
+    yield block((0.04, 2.2), width, (bumper, belt + uniform(0, 0.14)), paint, plan, tail)
 
-    rear, front = boot * length + 0.08, (1 - bonnet) * length
     screen, tumble, eaves = uniform(0.55, 0.95), uniform(0.12, 0.24), height - uniform(0.07, 0.14)
     side, lean = width / 2 - 0.08, (screen, rake, tumble)
     yield block((rear, front), 2 * side, (belt, eaves), glass, (0.75, 0.35, 0), lean)

@@ -16,6 +16,7 @@ from pointpillars_trt.training.scenes import AZIMUTH, BEAM_GAP, COLUMNS, ODD_BEA
 from pointpillars_trt.training.simulated import as_scene
 
 _VIEWS = 4  # of one simulated scan, which takes longer to make than a sample
+_TURN = 0.6  # the most for those. The simulator turns its own vehicle, but mostly leaves x ahead.
 _PASTED = 0.5  # the share of simulated scans that get real objects, where there are any
 # Slopes from -1 to 1, in steps of a tenth of the gap between beams.
 _SLOPES = np.arctan(np.linspace(-1, 1, round(20 / BEAM_GAP)))
@@ -25,13 +26,14 @@ def scenes(dataset: Dataset, plan: Plan, count: int, rng: np.random.Generator) -
     """So many, real and simulated. Their points are [N, 4 or more], as a sensor gives them."""
     settings, share = plan.augmentation, plan.simulation.share
     simulated = int(share * count + rng.random()) if share else 0
+    ahead = settings.model_copy(update={"rotation": min(settings.rotation, _TURN)})
     for first in range(0, simulated, _VIEWS):
         scan = simulate(plan.simulation, rng)
         scene = as_scene(scan, plan)
         if dataset.scenes and rng.random() < _PASTED:
             scene = paste(scene, dataset.database, settings, rng)
         for _ in range(min(_VIEWS, simulated - first)):
-            yield global_transform(scene, settings, rng, scan.elevations)
+            yield global_transform(scene, ahead, rng, scan.elevations)
     for _ in range(count - simulated):
         scene = paste(_background(dataset, settings, rng), dataset.database, settings, rng)
         other = settings.other_beams and rng.random() < settings.other_beams

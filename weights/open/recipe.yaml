@@ -11,8 +11,9 @@ architecture:
   head: centres
   ignores: [x, y, reflectance]
 simulation: {share: 1}
-augmentation: {rotation: 6.283, height: 0.25, tilt: 0.012, scale: 0.05}
+augmentation: {height: 0.25, tilt: 0.012, scale: 0.05}
 loss:
   box_weight: {Truck: 0.5}  # it has twice a car's cells
   full_overlap: {Car: 0.85, Truck: 0.75, Pedestrian: 0.6, Cyclist: 0.7}
-optimisation: {method: muon, batch: 32, rate: 0.004, weight_decay: 0.1, reuse: 3, points: 1}
+optimisation:
+  {method: muon, batch: 32, rate: 0.004, weight_decay: 0.07, reuse: 5, points: 1, compile: true}
