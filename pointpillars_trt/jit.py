@@ -24,8 +24,9 @@ from pointpillars_trt.cache import Entry, cache_folder
 @cache
 def source_digest() -> str:
     digest = hashlib.sha256(f"{sys.implementation.cache_tag} {numba.__version__}".encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
+    for source in sorted(Path(__file__).parent.rglob("*")):
+        if source.suffix in (".py", ".cu", ".cuh"):
+            digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 
 

@@ -16,6 +16,7 @@ _CAPABILITY = (
     driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
     driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
 )
+_MULTIPROCESSORS = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
 _first_process = cache(os.getpid)  # to have opened a GPU
 
 
@@ -54,6 +55,7 @@ class Device:
         self.ordinal = ordinal
         self.name: str = check(driver.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
         self.capability = capability_of(handle)
+        self.multiprocessors: int = check(driver.cuDeviceGetAttribute(_MULTIPROCESSORS, handle))
         self.context = check(driver.cuDevicePrimaryCtxRetain(handle))
         if current := int(check(driver.cuCtxGetCurrent())):
             primary = check(driver.cuDevicePrimaryCtxRetain(check(driver.cuCtxGetDevice())))

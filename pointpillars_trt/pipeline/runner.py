@@ -82,8 +82,9 @@ class Runner:
         self.stream = stream = Stream()
         (self._pfe, rpn), config, frames = networks, model.config, self.frames
         head, selection = config.detection_head, config.selection
-        self.canvas = DeviceCanvas(stream, config, frames, model.channels, rpn.inputs[0].dtype)
-        self._erase = rpn.reads_empty_cells
+        self.canvas = DeviceCanvas(
+            stream, config, frames, model.channels, rpn.inputs[0].dtype, rpn.reads_empty_cells
+        )
         shape = (frames, head.shape[0] * head.shape[1], sum(head.channels.values()))
         self.head = stream.zeros(shape, rpn.outputs[0].dtype)
         addresses = [address_of(self.canvas.image), address_of(self.head)]
@@ -122,7 +123,7 @@ class Runner:
         lap()
         bucket.encode()
         lap()
-        self.canvas.enqueue(bucket.pillars, bucket.encoded, self._erase)
+        self.canvas.enqueue(bucket.pillars, bucket.encoded)
         lap()
         self.backbone.enqueue()
         lap()

@@ -21,13 +21,22 @@ _RUN = 32  # rows. The sum of a pillar's loose rows and its runs is then least a
 
 
 class DeviceCanvas:
-    """`image` is [batch, cells, channels]. `drawn` lists the cells that hold a pillar."""
+    """`image` is [batch, cells, channels]. `drawn` lists the cells that hold a pillar.
+
+    erases: whether the other cells are kept at zero.
+    """
 
     def __init__(
-        self, stream: Any, config: ModelConfig, batch: int, channels: int, dtype: DTypeLike
+        self,
+        stream: Any,
+        config: ModelConfig,
+        batch: int,
+        channels: int,
+        dtype: DTypeLike,
+        erases: bool = True,
     ) -> None:
         rows, columns = config.grid.shape
-        self._stream = stream
+        self._stream, self._erases = stream, erases
         self.image = stream.zeros((batch, rows * columns, channels), dtype)
         self.drawn = stream.zeros((batch, config.grid.max_pillars), np.int32)
         self.drawn_count = stream.zeros((batch,), np.int32)
@@ -38,10 +47,10 @@ class DeviceCanvas:
         blocks = (4 * stream.threads, batch, -(-channels // (2 * across)))
         self._shape = blocks, (across, stream.threads // across)
 
-    def enqueue(self, pillars: DevicePillars, encoded: Array, erase: bool = True) -> None:
+    def enqueue(self, pillars: DevicePillars, encoded: Array) -> None:
         """encoded: [batch, rows, channels], as for `Canvas.draw`. It may be overwritten."""
         state = self.drawn, self.drawn_count, self.image
-        if erase:
+        if self._erases:
             self._stream.launch(_erase, *self._shape, *state)
         if self._dynamic:
             self._stream.launch(_fold_runs, *self._shape, pillars, encoded)

@@ -5,11 +5,11 @@ from typing import Any
 import onnx
 
 from pointpillars_trt.engines.device import Binding, Buffers, DeviceNetwork
-from pointpillars_trt.engines.sparse.layers import keep, power_of_two
-from pointpillars_trt.engines.sparse.network import KERNELS
+from pointpillars_trt.engines.sparse.layers import KERNELS, keep, power_of_two
 from pointpillars_trt.engines.sparse.plan import lacking
+from pointpillars_trt.gpu.binaries import Call
 from pointpillars_trt.gpu.device import Device
-from pointpillars_trt.gpu.programs import Call, Programs
+from pointpillars_trt.gpu.programs import Programs
 from pointpillars_trt.gpu.stream import SETUP, Scratch, Stream, address_of
 from pointpillars_trt.graphs.draft import Draft
 from pointpillars_trt.model.graph import attribute, inputs_of, outputs_of

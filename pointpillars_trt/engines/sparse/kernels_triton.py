@@ -5,12 +5,11 @@ reads another site reads the map's empty twin instead, so nothing of an earlier 
 
 Capitals are constants, and the other arguments are int64. Those that belong together are tuples:
   source   the addresses of a map, its empty twin, and its sites' flags
-  FORM     its rows, columns and pitch; the side of a site; and for the canvas, whose flags are a
-           bitmap and whose twin is zeros, the words in a row
+  FORM     its rows, columns and pitch; a site's rows and columns; and for the canvas, whose flags
+           are a bitmap and whose twin is zeros, the words in a row
   listed   the addresses of a layer's list of sites, of their count, and of its `alike` table
   SITES    the rows and columns of a layer's sites, and the side of one
-  HINTS    how the map, and how the weights, are loaded (".ca" is through the L1 cache); whether
-           the next kernel starts only once the sums are made
+  HINTS    how the map, and how the weights, are loaded (".ca" is through the L1 cache)
   WINDOW   its size, strides and padding, each for rows and then columns
 """
 
@@ -76,11 +75,12 @@ def _is_reached(
     inside: tl.tensor,
     FORM: tl.constexpr,
 ) -> tl.tensor:
-    if FORM[4]:
-        word = array(flags, tl.int32) + (frame * FORM[0] + y) * FORM[4] + (x >> 5)
+    if FORM[5]:
+        word = array(flags, tl.int32) + (frame * FORM[0] + y) * FORM[5] + (x >> 5)
         flag = tl.load(word, inside, 0) >> (x & 31) & 1
     else:
-        site = (frame * FORM[0] + y) // FORM[3] * (FORM[1] // FORM[3]) + x // FORM[3]
+        line = frame * ((FORM[0] + FORM[3] - 1) // FORM[3]) + y // FORM[3]
+        site = line * ((FORM[1] + FORM[4] - 1) // FORM[4]) + x // FORM[4]
         flag = tl.load(array(flags, tl.int8) + site, inside, 0).to(tl.int32)
     return flag
 
@@ -111,7 +111,7 @@ def _add_source(
     row, column = top[:, None] + tap // ACROSS, left[:, None] + tap % ACROSS
     within = (tap < TAPS) & (row >= 0) & (row < FORM[0]) & (column >= 0) & (column < FORM[1])
     reached = tl.sum(_is_reached(source[2], frame[:, None], row, column, within, FORM) << tap, 1)
-    wanted = reached if FORM[4] else tl.sum(within.to(tl.int32) << tap, 1)
+    wanted = reached if FORM[5] else tl.sum(within.to(tl.int32) << tap, 1)
 
     own = array(source[0], tl.float16) + ((frame * FORM[0] + top) * FORM[1] + left) * FORM[2]
     top, left = empty_y * WINDOW[1][0] - WINDOW[2][0], empty_x * WINDOW[1][1] - WINDOW[2][1]
@@ -119,10 +119,7 @@ def _add_source(
     TURNS: tl.constexpr = (TAPS * FORM[2] + DEPTH - 1) // DEPTH
     k = tl.arange(0, DEPTH)
     factors = array(weights, tl.float16) + columns[None, :] * (TURNS * DEPTH) + k[:, None]
-    if WAITS:
-        tl.extra.cuda.gdc_wait()
-    if WAITS and not HINTS[2]:
-        tl.extra.cuda.gdc_launch_dependents()
+    follow(WAITS)
     for turn in range(TURNS):
         first = turn * DEPTH
         if HINTS[0] == ".ca" and FORM[2] % DEPTH == 0:  # taps overlap, so take them in a row
@@ -131,7 +128,7 @@ def _add_source(
         bit = 1 << tl.minimum(at // FORM[2], TAPS)
         offset = at + at // (ACROSS * FORM[2]) * ((FORM[1] - ACROSS) * FORM[2])
         cells = own[:, None]
-        if not FORM[4]:
+        if not FORM[5]:
             cells = tl.where((reached[:, None] & bit) != 0, cells, empty[:, None])
         cells, there = cells + offset, (wanted[:, None] & bit) != 0
         if FORM[2] % 8 == 0:  # Triton loses sight of this, and would load halves singly
@@ -139,8 +136,6 @@ def _add_source(
             there = tl.max_constancy(there, (1, 8))
         values = tl.load(cells, there, 0, cache_modifier=HINTS[0])
         total = tl.dot(values, tl.load(factors + first, cache_modifier=HINTS[1]), total)
-    if WAITS and HINTS[2]:
-        tl.extra.cuda.gdc_launch_dependents()
     return total
 
 

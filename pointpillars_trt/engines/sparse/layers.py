@@ -1,4 +1,4 @@
-"""A step's constants on a GPU."""
+"""A step on a GPU: its constants, and the call of a Triton kernel that runs it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,20 +9,23 @@ import numpy as np
 from pointpillars_trt.engines.sparse.plan import Map, Step
 from pointpillars_trt.engines.sparse.tiles import Tile
 from pointpillars_trt.errors import BackendUnavailable
+from pointpillars_trt.gpu.binaries import Call
 from pointpillars_trt.gpu.stream import Stream, address_of
 from pointpillars_trt.records import Array
 
+KERNELS = "pointpillars_trt.engines.sparse.kernels_triton"
 _MOST_TAPS = 30  # a bit for each, and one for what lies past them
 _WIDEST_NECK, _WIDEST_HEAD = 128, 128  # that `finish` holds in registers
 
 
 class Form(NamedTuple):
-    """How a map is stored. side: of a site. words: in a row of the canvas's bitmap, else 0."""
+    """How a map is stored. words: in a row of the canvas's bitmap, else 0."""
 
     rows: int
     columns: int
     pitch: int
-    side: int = 1
+    site_rows: int = 1
+    site_columns: int = 1
     words: int = 0
 
 
@@ -89,21 +92,35 @@ class Product:
 
 
 class Sites:
-    """A step's map, cut into sites of `side` cells a side, with its empty twin."""
+    """A step's map, cut into sites of so many rows and columns of cells."""
 
-    def __init__(self, step: Step, side: int, pitch: int, home: Stream) -> None:
-        target = step.target
-        self.form, self.fields = Form(*target.shape, pitch, side), step.site_fields(side)
-        self.grid = len(self.fields[0]), len(self.fields[1]), side
+    def __init__(self, step: Step, shape: tuple[int, int], pitch: int, home: Stream) -> None:
+        self._map, axes = step.target, step.site_axes(*shape)
+        self.form, self.fields = Form(*step.target.shape, pitch, *shape), [a.field for a in axes]
+        self.grid = len(self.fields[0]), len(self.fields[1]), shape[0]
         self.count = self.grid[0] * self.grid[1]
-        alike = []
-        for axis in target.rows, target.columns:
-            kinds = axis.kind.reshape(-1, side)
-            _, first, kind = np.unique(kinds, return_index=True, return_inverse=True, axis=0)
-            alike += first[kind.ravel()].tolist()
-        self.alike = address_of(home.constant(np.array(alike, np.int32)))
-        empty = target.empty.astype("f2")[target.rows.kind[:, None], target.columns.kind]
-        self.empty = keep(home, empty, (*target.shape, pitch))
+        alike = [np.unique(axis.kind, return_index=True)[1][axis.kind] for axis in axes]
+        self.alike = address_of(home.constant(np.concatenate(alike).astype(np.int32)))
+
+    def twin(self, home: Stream) -> int:
+        """The address of a new copy of the map, as it is on an empty canvas."""
+        rows, columns = self._map.rows.kind, self._map.columns.kind
+        return keep(home, self._map.empty.astype("f2")[rows[:, None], columns], self.form[:3])
+
+    def tiles(self, batch: int, tile: Tile) -> int:
+        """That would cover every cell, not counting those across the outputs."""
+        return -(-batch * self.count // tile.sites) * self.form.site_rows * self.form.site_columns
+
+
+class Frames(NamedTuple):
+    """What the calls for one batch work on. The tuples are those of kernels_triton.py."""
+
+    batch: int
+    stream: Stream
+    multiprocessors: int
+    sources: dict[Map, tuple[int, int, int]]
+    lists: dict[Sites, tuple[int, int, int]]
+    flags: dict[Sites, int]
 
 
 class Layer:
@@ -111,9 +128,28 @@ class Layer:
 
     def __init__(self, step: Step, forms: Mapping[Map, Form], tile: Tile, home: Stream) -> None:
         pitch = rounded(step.target.channels, 16)
-        self.step, self.sites = step, Sites(step, step.spread, pitch, home)
-        self.tile = tile = tile._replace(outputs=min(tile.outputs, power_of_two(pitch)))
-        self.product = Product(step, forms, rounded(pitch, tile.outputs), tile.depth, home)
+        self.step, self.sites = step, Sites(step, (step.spread, step.spread), pitch, home)
+        self.empty = self.sites.twin(home)
+        self._tile = tile = tile._replace(outputs=min(tile.outputs, power_of_two(pitch)))
+        self._product = Product(step, forms, rounded(pitch, tile.outputs), tile.depth, home)
+
+    def call(self, frames: Frames, out: int) -> Call:
+        product, tile, sites = self._product, self._tile, self.sites
+        sources = tuple(frames.sources[source] for source in self.step.sources)
+        arguments = sources, product.weights, product.bias, frames.lists[sites], out
+        constants = {
+            "FORMS": product.forms,
+            "DEPTHS": product.depths,
+            "WINDOW": product.window,
+            "SITES": sites.grid,
+            "PITCH": sites.form.pitch,
+            "RELU": self.step.relu,
+            "BLOCK": tile[:2],
+            "HINTS": tile.hints,
+            "FIRST": sites is next(iter(frames.lists)),
+        }
+        grid = sites.tiles(frames.batch, tile) * -(-sites.form.pitch // tile.outputs), 1
+        return Call(f"{KERNELS}:convolve", grid, arguments, constants, tile.warps, tile.stages)
 
 
 class Ending:
@@ -122,15 +158,35 @@ class Ending:
     def __init__(
         self, steps: Sequence[Step], forms: Mapping[Map, Form], tile: Tile, home: Stream
     ) -> None:
-        *necks, head = steps
-        self.step, self.tile, channels = head, tile, head.target.channels
-        self.sites = Sites(head, max(neck.spread for neck in necks), channels, home)
+        *self.necks, head = steps
+        side, channels = max(neck.spread for neck in self.necks), head.target.channels
+        self.sites, self._tile = Sites(head, (side, side), channels, home), tile
+        self._empty = self.sites.twin(home)
         wide = max(1 << channels.bit_length() - 1, 16)
-        self.widths = wide, power_of_two(max(channels - wide, 1))
-        self.necks: list[tuple[Step, Product, int]] = []
-        self.weights: tuple[int, ...] = ()
-        for neck, part in zip(necks, head.parts, strict=True):
+        self._widths = widths = wide, power_of_two(max(channels - wide, 1))
+        self._products: list[tuple[Product, int]] = []
+        self._weights: tuple[int, ...] = ()
+        for neck, part in zip(self.necks, head.parts, strict=True):
             width = power_of_two(neck.target.channels)
-            self.necks.append((neck, Product(neck, forms, width, tile.depth, home), width))
-            self.weights += (keep(home, part.reshape(-1, channels).T, (sum(self.widths), width)),)
-        self.bias = keep(home, head.bias, [sum(self.widths)], "f4")
+            self._products.append((Product(neck, forms, width, tile.depth, home), width))
+            self._weights += (keep(home, part.reshape(-1, channels).T, (sum(widths), width)),)
+        self._bias = keep(home, head.bias, [sum(widths)], "f4")
+
+    def call(self, frames: Frames, out: int) -> Call:
+        sites, tile, last = self.sites, self._tile, next(reversed(frames.sources))
+        necks, forms = [], []
+        for step, (product, width) in zip(self.necks, self._products, strict=True):
+            necks.append((frames.sources[step.sources[0]], *product.weights, product.bias))
+            shape = *product.forms, product.window, *product.depths, step.spread, width
+            forms.append((*shape, step.relu, step.sources[0] is last))
+        twin = self._empty, frames.flags[sites], frames.batch * sites.count
+        arguments = tuple(necks), self._weights, self._bias, frames.lists[sites], twin, out
+        constants = {
+            "NECKS": tuple(forms),
+            "SITES": sites.grid,
+            "CHANNELS": sites.form.pitch,
+            "BLOCK": (tile.sites, *self._widths),
+            "HINTS": tile.hints,
+        }
+        grid = sites.tiles(frames.batch, tile), 1
+        return Call(f"{KERNELS}:finish", grid, arguments, constants, tile.warps, tile.stages)

@@ -9,24 +9,27 @@ import numpy as np
 import onnx
 
 from pointpillars_trt.engines.device import Binding, Buffers, DeviceNetwork
+from pointpillars_trt.engines.sparse.hopper.layers import PatchLayer, WholeEnding
 from pointpillars_trt.engines.sparse.layers import (
+    KERNELS,
     Ending,
     Form,
+    Frames,
     Layer,
     fused_steps,
     power_of_two,
     rounded,
 )
-from pointpillars_trt.engines.sparse.plan import Map, Plan, places
-from pointpillars_trt.engines.sparse.tiles import tile_for
+from pointpillars_trt.engines.sparse.plan import Map, Plan, Step, places
+from pointpillars_trt.engines.sparse.tiles import HOPPER, patch_for, team_for, tile_for
 from pointpillars_trt.errors import BackendUnavailable
+from pointpillars_trt.gpu.binaries import Call
 from pointpillars_trt.gpu.device import Device
-from pointpillars_trt.gpu.programs import Call, Programs
+from pointpillars_trt.gpu.programs import Programs
 from pointpillars_trt.gpu.stream import SETUP, DeviceArray, Scratch, Stream, address_of
 from pointpillars_trt.model.graph import inputs_of, outputs_of
 from pointpillars_trt.records import Array
 
-KERNELS = "pointpillars_trt.engines.sparse.kernels_triton"
 _LISTS = "pointpillars_trt.engines.sparse.lists_triton"
 _BLOCK = 256  # elements to a program, in the kernels that multiply nothing. Arrays start on one.
 
@@ -60,28 +63,37 @@ class SparseNetwork(DeviceNetwork):
         self.gpu, self.library, self.programs = gpu, programs.library, programs
         self._graph, self._unfused = graph, None if fuse else self
         self.plan = plan = Plan(graph)
-        words = power_of_two(-(-plan.canvas.shape[1] // 32))
-        self.forms = forms = {plan.canvas: Form(*plan.canvas.shape, plan.canvas.channels, 1, words)}
-        fused, capability = fused_steps(plan.steps, plan.heads) if fuse else [], programs.capability
-        self.layers: list[Layer] = []
-        self.ending: Ending | None = None
+        canvas, words = plan.canvas, power_of_two(-(-plan.canvas.shape[1] // 32))
+        self.forms = {canvas: Form(*canvas.shape, canvas.channels, words=words)}
+        fused = fused_steps(plan.steps, plan.heads) if fuse else []
+        self.layers: list[Layer | PatchLayer] = []
         with SETUP, gpu:
             self._home = home = Stream()  # it owns the constants
             for step in plan.steps:
                 if step.target not in [each.target for each in fused]:
-                    self.layers.append(Layer(step, forms, tile_for(step.target, capability), home))
-                    forms[step.target] = self.layers[-1].sites.form
-            if fused:
-                tile = tile_for(fused[-1].target, capability, fused=True)
-                self.ending = Ending(fused, forms, tile, home)
+                    self.layers.append(self._layer(step))
+                    self.forms[step.target] = self.layers[-1].sites.form
+            self.ending = self._ending(fused) if fused else None
         self.memory = home.allocated
+
+    def _layer(self, step: Step) -> Layer | PatchLayer:
+        capability = self.programs.capability
+        if capability == HOPPER and PatchLayer.fits(step, self.forms):
+            return PatchLayer(step, self.forms, patch_for(step), self._home)
+        return Layer(step, self.forms, tile_for(step.target, capability), self._home)
+
+    def _ending(self, steps: Sequence[Step]) -> Ending | WholeEnding:
+        capability, head = self.programs.capability, steps[-1].target
+        if capability == HOPPER and WholeEnding.fits(steps, self.forms):
+            return WholeEnding(steps, self.forms, team_for(head), self._home)
+        return Ending(steps, self.forms, tile_for(head, capability, fused=True), self._home)
 
     def bind(self, stream: Stream, buffers: Buffers, borrow: Scratch | None = None) -> Binding:
         [(canvas, head)] = buffers.calls
         frames = _Frames(self, stream, buffers, canvas)
         calls = [*frames.listing(), *map(frames.convolution, self.layers)]
         if self.ending:
-            calls.append(frames.finishing(self.ending, head))
+            calls.append(self.ending.call(frames.addresses, head))
         else:
             calls += frames.gathering(self.plan.heads, head)
         return Binding(self.programs.prepare(stream, calls), frames.maps)
@@ -118,15 +130,20 @@ class _Frames:
             stream.constant(np.tile(np.arange(cells, dtype=np.int32), (batch, 1))),
             stream.constant(np.full(batch, cells, np.int32)),
         )
-        self._listed: list[Layer | Ending] = [*layers, *filter(None, [network.ending])]
+        ending = network.ending
+        self._listed = [
+            each.sites
+            for each in (*layers, ending)
+            if isinstance(each, Layer | PatchLayer | Ending)
+        ]
         sizes = {m: rounded(batch * math.prod(f[:3]), _BLOCK) for m, f in network.forms.items()}
         if max(*sizes.values(), batch * math.prod(network.outputs[0].sized(1))) >= 2**31:
             raise BackendUnavailable(f"a batch of {batch} is too large for the sparse backend")
-        ends = [n.sources[0] for n, *_ in network.ending.necks] if network.ending else plan.heads
+        ends = [neck.sources[0] for neck in ending.necks] if ending else plan.heads
         starts, size = places([layer.step for layer in layers], ends, sizes)
         self.maps: DeviceArray = stream.zeros((2 * size,), np.uint8)
 
-        lengths = (rounded(batch * each.sites.count, _BLOCK) for each in self._listed)
+        lengths = (rounded(batch * sites.count, _BLOCK) for sites in self._listed)
         *self._starts, total = accumulate(lengths, initial=0)
         self._flags = address_of(stream.zeros((total,), np.int8))
         self._lists = address_of(stream.zeros((total,), np.int32))
@@ -137,9 +154,15 @@ class _Frames:
         self._bitmap = self._counts + 4 * counts
 
         self._sources = {plan.canvas: (canvas, canvas, self._bitmap)}
-        for layer, start in zip(layers, self._starts, strict=False):
+        lists, flags = {}, {}
+        for index, (sites, start) in enumerate(zip(self._listed, self._starts, strict=True)):
+            lists[sites] = self._lists + 4 * start, self._counts + 4 * index, sites.alike
+            flags[sites] = self._flags + start
+        for layer in layers:
             own = address_of(self.maps) + 2 * starts[layer.step.target]
-            self._sources[layer.step.target] = own, layer.sites.empty, self._flags + start
+            self._sources[layer.step.target] = own, layer.empty, flags[layer.sites]
+        multiprocessors = network.gpu.multiprocessors
+        self.addresses = Frames(batch, stream, multiprocessors, self._sources, lists, flags)
 
     def listing(self) -> Iterator[Call]:
         yield Call(
@@ -155,8 +178,8 @@ class _Frames:
 
         lines: list[Line] = []
         fields: list[list[int]] = []
-        for index, (each, start) in enumerate(zip(self._listed, self._starts, strict=True)):
-            (down, across), count = each.sites.fields, each.sites.count
+        for index, (sites, start) in enumerate(zip(self._listed, self._starts, strict=True)):
+            (down, across), count = sites.fields, sites.count
             for y, (top, bottom) in enumerate(down):
                 place = len(fields), len(across), y * len(across)
                 lines.append(Line(top, bottom, *place, count, start, index))
@@ -166,50 +189,8 @@ class _Frames:
         constants = {**common, "WIDEST": power_of_two(max(line.width for line in lines))}
         yield Call(f"{_LISTS}:list_sites", (len(lines), self._batch), arguments, constants)
 
-    def _list_of(self, layer: Layer | Ending) -> tuple[int, int, int]:
-        index = self._listed.index(layer)
-        return self._lists + 4 * self._starts[index], self._counts + 4 * index, layer.sites.alike
-
-    def _tiles(self, layer: Layer | Ending) -> int:
-        """That would cover every cell, not counting those across the outputs."""
-        return -(-self._batch * layer.sites.count // layer.tile.sites) * layer.sites.form.side**2
-
-    def convolution(self, layer: Layer) -> Call:
-        step, product, tile, pitch = layer.step, layer.product, layer.tile, layer.sites.form.pitch
-        sources, out = tuple(map(self._sources.get, step.sources)), self._sources[step.target][0]
-        arguments = sources, product.weights, product.bias, self._list_of(layer), out
-        constants = {
-            "FORMS": product.forms,
-            "DEPTHS": product.depths,
-            "WINDOW": product.window,
-            "SITES": layer.sites.grid,
-            "PITCH": pitch,
-            "RELU": step.relu,
-            "BLOCK": tile[:2],
-            "HINTS": tile.hints,
-            "FIRST": layer is self._listed[0],
-        }
-        grid = self._tiles(layer) * -(-pitch // tile.outputs), 1
-        return Call(f"{KERNELS}:convolve", grid, arguments, constants, tile.warps, tile.stages)
-
-    def finishing(self, ending: Ending, out: int) -> Call:
-        sites, tile, last = ending.sites, ending.tile, self._network.layers[-1].step.target
-        necks, forms = [], []
-        for step, product, width in ending.necks:
-            necks.append((self._sources[step.sources[0]], *product.weights, product.bias))
-            shape = *product.forms, product.window, *product.depths, step.spread, width
-            forms.append((*shape, step.relu, step.sources[0] is last))
-        twin = sites.empty, self._flags + self._starts[-1], self._batch * sites.count
-        arguments = tuple(necks), ending.weights, ending.bias, self._list_of(ending), twin, out
-        constants = {
-            "NECKS": tuple(forms),
-            "SITES": sites.grid,
-            "CHANNELS": sites.form.pitch,
-            "BLOCK": (tile.sites, *ending.widths),
-            "HINTS": tile.hints,
-        }
-        grid = self._tiles(ending), 1
-        return Call(f"{KERNELS}:finish", grid, arguments, constants, tile.warps, tile.stages)
+    def convolution(self, layer: Layer | PatchLayer) -> Call:
+        return layer.call(self.addresses, self._sources[layer.step.target][0])
 
     def gathering(self, maps: Sequence[Map], out: int) -> Iterator[Call]:
         """Write their concatenation at `out`, with every cell."""

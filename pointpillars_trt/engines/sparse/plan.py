@@ -59,13 +59,10 @@ class Step(NamedTuple):
         edges = accumulate(source.channels for source in self.sources[:-1])
         return np.split(self.weight, list(edges), axis=2)
 
-    def site_fields(self, side: int) -> tuple[Array, Array]:
-        """Those of each row and each column of sites, if a site is so many cells on a side."""
-        window = Window(side, side, 0, side - 1)
-        rows, columns = (
-            slide(window, [axis])[0] for axis in (self.target.rows, self.target.columns)
-        )
-        return rows.field, columns.field
+    def site_axes(self, rows: int, columns: int) -> list[Axis]:
+        """The rows and the columns of sites, if a site has so many of cells."""
+        sides = (rows, self.target.rows), (columns, self.target.columns)
+        return [slide(Window(side, side, 0, side - 1), [axis])[0] for side, axis in sides]
 
 
 class Plan:

@@ -3,7 +3,9 @@
 import math
 from typing import NamedTuple
 
-from pointpillars_trt.engines.sparse.plan import Map
+from pointpillars_trt.engines.sparse.plan import Map, Step
+
+HOPPER = 9, 0
 
 
 class Tile(NamedTuple):
@@ -11,7 +13,6 @@ class Tile(NamedTuple):
 
     stages: turns of its loop whose loads are in flight.
     in_l1: 1 keeps the map's cells in the L1 cache, and 2 the weights as well.
-    late: the next kernel starts only once the sums are made, and takes no room until then.
     """
 
     sites: int = 64  # the least that Hopper's matrix instruction takes
@@ -20,11 +21,24 @@ class Tile(NamedTuple):
     warps: int = 4
     stages: int = 4
     in_l1: int = 0
-    late: bool = False
 
     @property
-    def hints(self) -> tuple[str, str, bool]:
-        return ".ca" * (self.in_l1 > 0), ".ca" * (self.in_l1 > 1), self.late
+    def hints(self) -> tuple[str, str]:
+        return ".ca" * (self.in_l1 > 0), ".ca" * (self.in_l1 > 1)
+
+
+class Patch(NamedTuple):
+    """One block's share in `convolve_patches`. stages: squares of weights that are in flight."""
+
+    rows: int = 16
+    stages: int = 6
+
+
+class Team(NamedTuple):
+    """A block of `finish_cells`. groups: of four warps. ahead: each loads for all necks at once."""
+
+    groups: int = 2
+    ahead: bool = True
 
 
 # The fastest on Hopper for the bundled models, by the least cells and channels that a map has.
@@ -45,10 +59,34 @@ _ENDINGS = {
 
 def tile_for(target: Map, capability: tuple[int, ...], fused: bool = False) -> Tile:
     """fused: the map is the head, made in one kernel with the necks."""
-    if capability != (9, 0):  # untuned, and within the 99 KiB of shared memory that 8.6 allows
+    if capability != HOPPER:  # untuned, and within the 99 KiB of shared memory that 8.6 allows
         return Tile(stages=3) if fused else Tile()
     return next(
         tile
         for (cells, channels), tile in (_ENDINGS if fused else _LAYERS).items()
         if math.prod(target.shape) >= cells and target.channels >= channels
     )
+
+
+_PATCHES = {
+    (1, 30_000): Patch(),
+    (1, 8_000): Patch(),
+    (1, 2_000): Patch(),
+    (1, 0): Patch(4),
+    (2, 8_000): Patch(8),
+    (2, 2_000): Patch(8),
+    (2, 0): Patch(4),
+}
+_TEAMS = {33: Team(), 0: Team()}
+
+
+def patch_for(step: Step) -> Patch:
+    return next(
+        patch
+        for (stride, cells), patch in _PATCHES.items()
+        if stride == step.windows[0].stride and math.prod(step.target.shape) >= cells
+    )
+
+
+def team_for(head: Map) -> Team:
+    return next(team for channels, team in _TEAMS.items() if head.channels >= channels)

@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import warnings
-from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import chain
@@ -17,7 +16,7 @@ from pointpillars_trt import Detector, ScanWarning, read_points
 from pointpillars_trt.errors import BackendUnavailable
 from pointpillars_trt.grid import KITTI_GRID
 from tests.centres import centre_model
-from tests.engines.sparse.backbones import branching, canvases, coarse, dense, usual
+from tests.engines.sparse.backbones import branching, canvases, coarse, dense, usual, wide
 from tests.tiny import GRID, random_scan, tiny_config, tiny_model
 
 if not (find_spec("numba_cuda") and find_spec("triton")):
@@ -28,6 +27,8 @@ from pointpillars_trt.engines.device import Buffers
 from pointpillars_trt.engines.onnxruntime import OnnxRuntimeEngine
 from pointpillars_trt.engines.sparse import encoder, network
 from pointpillars_trt.engines.sparse.engine import SparseEngine
+from pointpillars_trt.engines.sparse.tiles import HOPPER
+from pointpillars_trt.gpu.binaries import compile_all
 from pointpillars_trt.gpu.programs import Programs
 from pointpillars_trt.gpu.stream import address_of
 from pointpillars_trt.graphs.device import device_graphs
@@ -36,6 +37,7 @@ from pointpillars_trt.graphs.lowering import fold_normalisation
 from pointpillars_trt.graphs.precision import to_half
 from pointpillars_trt.graphs.weights import from_model, to_model
 from pointpillars_trt.model.folder import load_model
+from tests.engines.sparse.emulation import Emulated, NoDevice
 from tests.simulator import SimulatedStream
 
 SMALL = GRID.model_copy(update={"range": (0, -1.28, -3, 2.56, 1.28, 1)})
@@ -55,15 +57,6 @@ class HostStream(SimulatedStream):
         return array
 
 
-class Interpreted(Programs):
-    def prepare(self, stream, calls):
-        def run():
-            for call in calls:
-                call.function[call.grid](*call.arguments, **call.constants, OVERLAP=False)
-
-        return lambda: stream.queue.append(run)
-
-
 class Compiled(Programs):
     def prepare(self, stream, calls):
         stream.queue += calls
@@ -75,13 +68,13 @@ def use_host_memory(monkeypatch):
 
 
 @pytest.fixture(params=["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
-def machine(request, monkeypatch):
+def machine(request, monkeypatch, tmp_path):
     """A device, and its `Programs`."""
     if (request.param == "interpreter") != INTERPRETED:
         pytest.skip("it runs in the other process")
     if INTERPRETED:
         use_host_memory(monkeypatch)
-        return nullcontext(), Interpreted((8, 0))
+        return NoDevice(), Emulated(HOPPER, tmp_path)
     gpu = request.getfixturevalue("sparse_gpu")
     return gpu, Programs(gpu.capability)
 
@@ -107,7 +100,7 @@ def assert_close(got, want):
 
 
 @pytest.mark.parametrize(
-    "graph", [usual(8, 40), coarse(8, 40), branching(4, 36)], ids=["usual", "coarse", "branching"]
+    "graph", [usual(8, 40), coarse(8, 40), branching(4, 36), wide(12, 36)], ids=["usual", "coarse", "branching", "wide"]
 )
 def test_a_batch_equals_the_dense_network_whatever_its_memory_held(machine, graph):
     backbone, expected = network.SparseNetwork(halved(graph), *machine), dense(graph)
@@ -162,8 +155,8 @@ def test_the_kernels_compile_to_tensor_core_code_that_fits(capability, monkeypat
     use_host_memory(monkeypatch)
     graphs, programs = device_graphs(load_model("lite"), "fp16", sparse=True), Compiled(capability)
     stream = HostStream()
-    encoder.SparseEncoder(graphs.pfe, nullcontext(), programs).bind(stream, Buffers(1, [[0, 0]]))
-    network.SparseNetwork(graphs.rpn, nullcontext(), programs).bind(stream, Buffers(1, [[0, 0]]))
+    encoder.SparseEncoder(graphs.pfe, NoDevice(), programs).bind(stream, Buffers(1, [[0, 0]]))
+    network.SparseNetwork(graphs.rpn, NoDevice(), programs).bind(stream, Buffers(1, [[0, 0]]))
     *others, deepest, last = stream.queue
     calls = [deepest, *([*others[:5], last] if capability in [(8, 7), (9, 0)] else [])]
     for call, compiled in zip(calls, programs.compile(calls), strict=True):

@@ -1,0 +1,137 @@
+"""The steps that Hopper's own kernels can run, with their weights as those read them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pointpillars_trt.engines.sparse.layers import Form, Frames, Sites, keep, rounded
+from pointpillars_trt.engines.sparse.plan import Map, Step
+from pointpillars_trt.engines.sparse.tiles import Patch, Team
+from pointpillars_trt.gpu.binaries import Call
+from pointpillars_trt.gpu.stream import Stream, address_of
+from pointpillars_trt.records import Array
+
+_KERNELS = "pointpillars_trt.engines.sparse.hopper.kernels"
+_CHUNK, _COLUMNS = 64, 8  # channels that are taken together; a patch's cells in a row
+_MOST_SHARED = 227 * 1024
+_DEEPEST = 256  # channels of a neck's source that registers hold
+# Of 32 channels, the order in which `finish_cells` gives them to the tensor cores.
+_AS_LOADED = np.arange(32).reshape(4, 4, 2).swapaxes(0, 1).ravel()
+SWIZZLE = [1]
+
+
+def _shuffled(weights: Array) -> Array:
+    """[..., rows, 64] in FP16, with each row's pieces placed as layout.cuh's `piece_at` says."""
+    pieces, row = (
+        weights.astype("f2").reshape(*weights.shape[:-1], 8, 8),
+        np.arange(weights.shape[-2]),
+    )
+    if not SWIZZLE[0]:
+        return pieces.swapaxes(-2, -3).reshape(weights.shape)
+    return pieces[..., row[:, None], np.arange(8) ^ row[:, None] % 8, :].reshape(weights.shape)
+
+
+def _in_chunks(step: Step, forms: Mapping[Map, Form]) -> bool:
+    """Whether it has one source, which is not the canvas, and both have whole chunks."""
+    [source, *others] = step.sources
+    widths = source.channels, step.target.channels
+    return not (others or forms[source].words or any(width % _CHUNK for width in widths))
+
+
+class PatchLayer:
+    """A step as `convolve_patches` runs it. Its sites are the patches."""
+
+    @staticmethod
+    def fits(step: Step, forms: Mapping[Map, Form]) -> bool:
+        shapes = {window[:2] for window in step.windows}
+        return _in_chunks(step, forms) and shapes in ({(3, 1)}, {(3, 2)})
+
+    def __init__(self, step: Step, forms: Mapping[Map, Form], patch: Patch, home: Stream) -> None:
+        source, outputs, stride = (
+            forms[step.sources[0]],
+            step.target.channels,
+            step.windows[0].stride,
+        )
+        self.step, self.sites = step, Sites(step, (patch.rows, _COLUMNS), outputs, home)
+        self.empty = self.sites.twin(home)
+        chunks, self._slices = source.pitch // _CHUNK, outputs // _CHUNK
+        squares = step.weight.reshape(9, chunks, _CHUNK, -1, _CHUNK).transpose(3, 1, 0, 4, 2)
+        self._weights = keep(home, _shuffled(squares), squares.shape)
+        self._bias = keep(home, step.bias, [outputs], "f4")
+
+        stages = min(patch.stages, 9 * chunks)
+        cells = rounded(((patch.rows - 1) * stride + 3) * ((_COLUMNS - 1) * stride + 3) , 16)
+        self._shared = 2 * _CHUNK * (stages * _CHUNK + min(chunks, 2) * cells) + 8 * cells + 16 * stages
+        self._constants = {
+            "SOURCE": tuple(source),
+            "TARGET": tuple(self.sites.form),
+            "STRIDE": stride,
+            "PADDING": tuple(window.before for window in step.windows),
+            "RELU": step.relu,
+            "STAGES": stages,
+            "SWIZZLE": SWIZZLE[0],
+        }
+
+    def call(self, frames: Frames, out: int) -> Call:
+        source, listed = frames.sources[self.step.sources[0]], frames.lists[self.sites]
+        arguments = source, self._weights, self._bias, listed, out
+        grid = frames.batch * self.sites.count * self._slices, 1
+        kernel = f"{_KERNELS}:convolve_patches"
+        return Call(kernel, grid, arguments, self._constants, 5, shared=self._shared)
+
+
+class WholeEnding:
+    """The necks and the head as `finish_cells` runs them. It reads no list."""
+
+    @staticmethod
+    def fits(steps: Sequence[Step], forms: Mapping[Map, Form]) -> bool:
+        *necks, head = steps
+        return (
+            all(window == (1, 1, 0, 0) for neck in necks for window in neck.windows)
+            and all(_in_chunks(n, forms) and n.sources[0].channels <= _DEEPEST for n in necks)
+            and head.target.channels % 2 == 0
+            and len(_content(steps, 0, 0)) + 8 <= _MOST_SHARED
+        )
+
+    def __init__(
+        self, steps: Sequence[Step], forms: Mapping[Map, Form], team: Team, home: Stream
+    ) -> None:
+        *self.necks, head = steps
+        side = max(neck.spread for neck in self.necks)
+        self.sites, self._team = Sites(head, (side, side), head.target.channels, home), team
+        contents = np.stack([_content(steps, *place) for place in np.ndindex(side, side)])
+        self._weights, self._shape = address_of(home.constant(contents)), contents.shape
+        self._constants = {
+            "NECKS": tuple(
+                (tuple(forms[neck.sources[0]]), neck.spread, neck.target.channels, neck.relu)
+                for neck in self.necks
+            ),
+            "TARGET": tuple(self.sites.form),
+            "GROUPS": team.groups,
+            "AHEAD": team.ahead,
+            "SWIZZLE": SWIZZLE[0],
+        }
+
+    def call(self, frames: Frames, out: int) -> Call:
+        (parts, size), sites = self._shape, frames.batch * self.sites.count
+        table = np.array([frames.sources[neck.sources[0]] for neck in self.necks], np.int64)
+        sources = address_of(frames.stream.constant(table))
+        arguments = sources, self._weights, self.sites.alike, sites, out
+        grid, warps = (parts, max(frames.multiprocessors // parts, 1)), 4 * self._team.groups
+        kernel = f"{_KERNELS}:finish_cells"
+        return Call(kernel, grid, arguments, self._constants, warps, shared=size + 8)
+
+
+def _content(steps: Sequence[Step], row: int, column: int) -> Array:
+    """The bytes that `finish_cells` keeps in shared memory for one place in a site."""
+    *necks, head = steps
+    padding, parts = (0, -head.target.channels % 8), []
+    for neck, share in zip(necks, head.parts, strict=True):
+        weight = neck.weight[0, 0, :, row % neck.spread, column % neck.spread]
+        weight = weight.reshape(-1, 32, neck.target.channels)[:, _AS_LOADED]
+        squares = weight.reshape(-1, _CHUNK, neck.target.channels // _CHUNK, _CHUNK)
+        onward = np.pad(share.reshape(-1, _CHUNK, head.target.channels), [(0, 0), (0, 0), padding])
+        for own, onto_head in zip(squares.transpose(2, 0, 3, 1), onward, strict=True):
+            parts += _shuffled(own), _shuffled(onto_head.T)
+    biases = np.pad(np.concatenate([step.bias for step in steps]), padding).astype("f4")
+    return np.concatenate([part.ravel().view(np.uint8) for part in (*parts, biases)])
