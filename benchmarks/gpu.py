@@ -117,11 +117,8 @@ def gpu_results(inputs: Inputs, machine: dict[str, str], seconds: float) -> Iter
     from pointpillars_trt.engines.tensorrt.build import library
     from pointpillars_trt.gpu.device import Device
 
-    ours, baselines, device = (
-        our_rows(inputs) | sparse_rows(inputs),
-        baseline_rows(inputs),
-        Device(),
-    )
+    device = Device()
+    ours, baselines = our_rows(inputs) | sparse_rows(inputs), baseline_rows(inputs)
     rows = {name: row for name, row in (ours | baselines).items() if row.scans}
     rows = {name: rows[name] for name in inputs.chosen(rows)}
     machine.update(gpu=device.name, tensorrt=library().name)

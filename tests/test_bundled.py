@@ -69,16 +69,19 @@ def test_standard_suggests_around_once_for_another_sensors_scans(cli, tmp_path):
     assert " ".join(cli("infer", tmp_path).err.split()).count("try --model around") == 1
 
 
-@pytest.mark.parametrize("model", ["around", "open"])
-def test_the_recipes_describe_the_all_round_models(model):
+@pytest.mark.parametrize(("model", "init"), [("around", "open"), ("open", None)])
+def test_the_recipes_describe_the_all_round_models(model, init):
     pytest.importorskip("torch")
     from pointpillars_trt.training.plan import make_plan
+    from pointpillars_trt.training.pretrained import load_pretrained
     from pointpillars_trt.training.recipe import load_recipe
 
-    bundled, recipe = load_model(model).config, load_recipe(str(BUNDLED[model] / "recipe.yaml"))
+    recipe = load_recipe(str(BUNDLED[model] / "recipe.yaml"), tuning=bool(init))
     simulated = recipe.simulation.model_copy(update={"share": 1})
-    planned = make_plan(recipe.model_copy(update={"simulation": simulated}), []).config
-    assert (planned.grid, planned.encoder) == (bundled.grid, bundled.encoder)
+    recipe = recipe.model_copy(update={"simulation": simulated})
+    plan, made = make_plan(recipe, [], init and load_pretrained(init)), load_pretrained(model)
+    assert (plan.config.grid, plan.config.encoder) == (made.config.grid, made.config.encoder)
+    assert plan.ignores == made.ignores == ("reflectance",)
 
 
 def test_only_open_is_free_of_kittis_terms():

@@ -20,6 +20,9 @@ if config.ENABLE_CUDASIM:
     def load_float(address: int) -> float:
         return ctypes.c_float.from_address(int(address)).value
 
+    def poll(address: Any) -> int:
+        return ctypes.c_int64.from_address(int(address)).value
+
     def follow() -> None:
         pass
 
@@ -52,6 +55,18 @@ else:
             return builder.load(builder.inttoptr(arguments[0], ir.FloatType().as_pointer()))
 
         return types.float32(types.int64), generate
+
+    @intrinsic
+    def poll(typing_context: Any, address: Any) -> Any:  # type: ignore[misc]
+        """The int64 that is now at an address. Later loads see what the host wrote before it."""
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)])
+            return builder.asm(
+                kind, "ld.acquire.sys.b64 $0, [$1];", "=l,l,~{memory}", arguments, True
+            )
+
+        return types.int64(types.int64), generate
 
     @intrinsic
     def follow(typing_context: Any) -> Any:  # type: ignore[misc]

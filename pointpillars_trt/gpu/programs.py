@@ -22,7 +22,7 @@ from pointpillars_trt.jit import source_digest
 _SCRATCH = (0, 0)  # Triton adds two more pointers, to memory that our kernels do not use
 _SHARED = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _CARVE_OUT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
-_SHARED_PERCENT = 58  # the rest is L1 cache. Kernels that overlap must agree on it.
+_SHARED_PERCENT = 100  # of what it shares with the L1 cache. Kernels that overlap must agree.
 _OVERLAP = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 
 

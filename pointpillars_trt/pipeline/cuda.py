@@ -66,7 +66,9 @@ class CudaPipeline(Pipeline):
         with self._turn, self._gpu:
             if len(scans) == 1:  # there is nothing to overlap
                 source = locate(*self.unpack(scans[0]), self.columns, self._gpu)
-                return scheduler.finish(scheduler.start((source,), source.length, started))
+                return scheduler.finish(
+                    scheduler.start((source,), source.length, started, alone=True)
+                )
             sources = [locate(*self.unpack(scan), self.columns, self._gpu) for scan in scans]
             return list(scheduler.overlapped(scheduler.chunks(sources), timed))
 

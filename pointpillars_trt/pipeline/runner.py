@@ -14,10 +14,10 @@ from pointpillars_trt.model.folder import Model
 from pointpillars_trt.pipeline.base import finished
 from pointpillars_trt.pipeline.sources import Source
 from pointpillars_trt.pipeline.staging import Stager
-from pointpillars_trt.records import STAGES, Detections
+from pointpillars_trt.records import MAX_POINTS, STAGES, Detections
 from pointpillars_trt.stages.boxes import Selection
 from pointpillars_trt.stages.padding_cuda import Padder, aligned
-from pointpillars_trt.stages.placement import PLACEMENT
+from pointpillars_trt.stages.placement import PIECE, PLACEMENT
 from pointpillars_trt.stages.placement_cuda import HEADER, PLACEMENTS
 from pointpillars_trt.stages.postprocess_cuda import DeviceSelector
 from pointpillars_trt.stages.preprocess_cuda import Preprocessor
@@ -105,6 +105,8 @@ class Runner:
         scales, self._scales = stream.mapped((frames, 4), np.float64)
         # A memoryview gives plain numbers, and faster.
         self._table, self._scale_of = [r.data for r in table], [r.data for r in scales[::views]]
+        stamps, on_device = stream.mapped((MAX_POINTS // PIECE + 1,), np.int64)
+        self._stamps = stamps.ctypes.data, address_of(on_device)
         self._placed: list[Any] = [None] * batch
         self._buckets: dict[int, Bucket] = {}
         self._events = [Event() for _ in range(len(STAGES) + 1)]
@@ -141,7 +143,7 @@ class Runner:
             with SETUP, self.stream.freeing_on_failure():
                 bucket = Bucket(self, self._pfe, capacity)
                 for row in self._table:
-                    HEADER.pack_into(row, 0, 0, 0, 0, 0)
+                    HEADER.pack_into(row, 0, 0, 0, 0, 0, 0, 0)
                 self._enqueue(bucket)  # on empty scans, to compile and load every kernel
                 self.stream.wait()
             self._buckets[capacity] = bucket
@@ -157,29 +159,44 @@ class Runner:
         with SETUP:
             return self.stream.capture(lambda: self._enqueue(bucket, lap))
 
-    def point_at(self, scans: Sequence[Source], bucket: Bucket) -> None:
-        """Tell the first kernel where each scan is, copying those that it cannot reach."""
+    def point_at(self, scans: Sequence[Source], bucket: Bucket, stamps: int = 0) -> None:
+        """Tell the first kernel where each scan is, copying those that it cannot reach.
+
+        stamps: as for `Stager.copy`, of a single scan.
+        """
         self._scans = scans  # and keep them alive
         for index, scan in enumerate(scans):
             address, length, row, column, array, _, placed, offsets, producer = scan
+            stamp = 0
             if offsets:
                 target, on_device = bucket.staging[index]
-                self._stager.copy(array, address, offsets, target)
+                stamp = self._stager.copy(array, address, offsets, target, stamps)
                 address = on_device
             elif producer:
                 self.stream.follow(producer)
-            HEADER.pack_into(self._table[index], 0, address, length, row, column)
+            HEADER.pack_into(
+                self._table[index], 0, address, length, row, column, self._stamps[1], stamp
+            )
             if placed is not self._placed[index]:
                 self._table[index][PLACEMENTS:], self._placed[index] = placed.ravel().data, placed
 
-    def submit(self, scans: Sequence[Source], points: int, started: float | None) -> None:
-        """points: of the largest. started: by `perf_counter`, if the scans are to be timed."""
+    def submit(
+        self, scans: Sequence[Source], points: int, started: float | None, alone: bool
+    ) -> None:
+        """points: of the largest. started: by `perf_counter`, if the scans are to be timed.
+
+        alone: it is one scan, and the GPU has no other to work on. Its graph is then launched
+        during the copy, and waits for each piece.
+        """
         bucket, timed = self.bucket(points), started is not None
         if timed not in bucket.graphs:
             bucket.graphs[timed], started = self._capture(bucket, timed), started and perf_counter()
-        self.point_at(scans, bucket)
-        self._clock = (started, perf_counter()) if started else None
-        self.stream.replay(bucket.graphs[timed])
+        try:
+            self.point_at(scans, bucket, self._stamps[0] if alone else 0)
+            self._clock = (started, perf_counter()) if started else None
+            self.stream.replay(bucket.graphs[timed])
+        finally:
+            self._stager.finish()
 
     def collect(self) -> list[Detections]:
         scans, config, results = self._scans, self.model.config, []

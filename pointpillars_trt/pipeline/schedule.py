@@ -34,11 +34,13 @@ class Scheduler:
         self._turn = turn
         self.runners: list[Runner] = []
 
-    def start(self, sources: Sequence[Source], points: int, started: float | None) -> Runner:
+    def start(
+        self, sources: Sequence[Source], points: int, started: float | None, alone: bool = False
+    ) -> Runner:
         """The arguments are those of `Runner.submit`. The GPU must be current, as for `finish`."""
         runner = self._take(len(sources), self._views)
         try:
-            runner.submit(sources, points, started)
+            runner.submit(sources, points, started, alone)
         except BaseException:
             self._abandon(runner)
             raise

@@ -2,7 +2,7 @@
 
 One core takes as long over a whole scan as the GPU takes over the frame. So the stores bypass the
 cache, and helper threads share the pieces. A piece goes to whoever asks first, so a helper that is
-slow to wake delays nothing.
+slow to wake delays nothing. Each piece is stamped as it arrives, so the GPU can start on the first.
 """
 
 import threading
@@ -16,16 +16,16 @@ from pointpillars_trt.cores import usable_cores
 from pointpillars_trt.intrinsics import LINE, add, exchange, move_float, move_line, poll
 from pointpillars_trt.jit import cpu_kernel
 from pointpillars_trt.records import Array
+from pointpillars_trt.stages.placement import PIECE
 
 _HELPERS = 3  # more find no more memory bandwidth
-_PIECE = 2048  # points. In bytes it is a whole number of cache lines.
 # Waking the helpers pays for a large scan, and for a small one only if more follow at once.
 _LARGE, _SMALL, _AT_ONCE = 2**15, 2**13, 1e-3  # points; seconds
 _POLLS = 40_000  # a helper waits for the next scan this often before it sleeps: under 1 ms
 
 # A job is an int64 array. Its counters have cache lines of their own.
 _LEFT, _DONE, _AWAKE = 0, 16, 32
-_SOURCE, _TARGET, _ROWS, _STRIDE, _COLUMNS, _OFFSETS = range(48, 54)
+_SOURCE, _TARGET, _ROWS, _STRIDE, _STAMPS, _STAMP, _COLUMNS, _OFFSETS = range(48, 56)
 
 
 class Stager:
@@ -39,6 +39,7 @@ class Stager:
         self._calls: SimpleQueue[bool] = SimpleQueue()
         # Compile now, so that no scan waits for it. A driver's buffer may be read-only.
         _follow(self._job, 0)
+        self.finish()
         for memory in bytes(32), bytearray(32):
             table_address(np.frombuffer(memory, np.float32).reshape(2, 4))
         for _ in range(self._helpers):
@@ -46,16 +47,27 @@ class Stager:
             threading.Thread(target=_help, args=arguments, name="staging", daemon=True).start()
             weakref.finalize(self, self._calls.put, False)
 
-    def copy(self, rows: Array, address: int, offsets: tuple[int, ...], target: int) -> None:
-        """Pack the float32 at `offsets` in each row at `target`, which starts a cache line."""
+    def copy(
+        self, rows: Array, address: int, offsets: tuple[int, ...], target: int, stamps: int = 0
+    ) -> int:
+        """Pack the float32 at `offsets` in each row at `target`, which starts a cache line.
+
+        stamps: the address of an int64 for each piece. With it, this may return once a helper is
+        sure to complete the copy, whatever becomes of this thread. It then gives the number that
+        each piece will be stamped with, and else 0. `rows` must be kept until `finish`.
+        """
         if offsets is not self._offsets:
+            self.finish()
             self._job[_COLUMNS : _OFFSETS + len(offsets)] = len(offsets), *offsets
             self._offsets = offsets
         last, self._last = self._last, perf_counter()
         if len(rows) >= (_SMALL if self._last - last < _AT_ONCE else _LARGE):
             for _ in range(self._helpers - self._cells[_AWAKE] - self._calls.qsize()):
                 self._calls.put(True)
-        _lead(self._job, address, target, len(rows), rows.strides[0])
+        return _lead(self._job, address, target, len(rows), rows.strides[0], stamps)
+
+    def finish(self) -> None:
+        _finish(self._job)
 
 
 def _help(job: Array, calls: SimpleQueue[bool]) -> None:
@@ -70,14 +82,26 @@ def table_address(table: Array) -> int:
 
 
 @cpu_kernel
-def _lead(job: Array, source: int, target: int, rows: int, stride: int) -> None:
-    at, pieces = np.int64(job.ctypes.data), -(-rows // _PIECE)
+def _lead(job: Array, source: int, target: int, rows: int, stride: int, stamps: int) -> int:
+    _finish(job)
+    at, left = np.int64(job.ctypes.data), -(-rows // PIECE)
     job[_SOURCE], job[_TARGET], job[_ROWS], job[_STRIDE] = source, target, rows, stride
-    job[_DONE] = 0
-    exchange(at + 8 * _LEFT, pieces)
-    _take_pieces(job, at)
-    while poll(at + 8 * _DONE) < pieces:
-        pass
+    job[_DONE], job[_STAMPS], job[_STAMP] = 0, stamps, job[_STAMP] + 1
+    exchange(at + 8 * _LEFT, left)
+    while stamps and _take_piece(job, at):
+        left -= 1
+        if 0 < poll(at + 8 * _LEFT) < left:  # a helper took one, and will go on to the last
+            return job[_STAMP]
+    _finish(job)
+    return 0
+
+
+@cpu_kernel
+def _finish(job: Array) -> None:
+    at = np.int64(job.ctypes.data)
+    while poll(at + 8 * _DONE) * PIECE < job[_ROWS]:
+        if poll(at + 8 * _LEFT) > 0:
+            _take_piece(job, at)
 
 
 @cpu_kernel
@@ -87,29 +111,32 @@ def _follow(job: Array, polls: int) -> None:
     while idle < polls:
         idle += 1
         if poll(at + 8 * _LEFT) > 0:
-            _take_pieces(job, at)
-            idle = 0
+            while _take_piece(job, at):
+                idle = 0
     add(at + 8 * _AWAKE, -1)
 
 
 @cpu_kernel
-def _take_pieces(job: Array, at: int) -> None:
+def _take_piece(job: Array, at: int) -> bool:
     """The job is read only with a piece in hand, since the leader cannot change it until then."""
-    while True:
-        left = add(at + 8 * _LEFT, -1)
-        if left <= 0:
-            return
-        first, stride, columns = (left - 1) * _PIECE, job[_STRIDE], job[_COLUMNS]
-        rows, offsets = min(_PIECE, job[_ROWS] - first), job[_OFFSETS : _OFFSETS + columns]
-        source, target = job[_SOURCE] + first * stride, job[_TARGET] + first * 4 * columns
-        packed = stride == 4 * columns
+    left = add(at + 8 * _LEFT, -1)
+    if left <= 0:
+        return False
+    piece = -(-job[_ROWS] // PIECE) - left
+    first, stride, columns = piece * PIECE, job[_STRIDE], job[_COLUMNS]
+    rows, offsets = min(PIECE, job[_ROWS] - first), job[_OFFSETS : _OFFSETS + columns]
+    source, target = job[_SOURCE] + first * stride, job[_TARGET] + first * 4 * columns
+    packed = stride == 4 * columns
+    for column in range(columns):
+        packed &= offsets[column] == 4 * column
+    whole = rows - rows % (LINE // 4) if packed else 0  # rows that go as whole lines
+    for byte in range(0, whole * 4 * columns, LINE):
+        move_line(source + byte, target + byte)
+    for row in range(whole, rows):
         for column in range(columns):
-            packed &= offsets[column] == 4 * column
-        whole = rows - rows % (LINE // 4) if packed else 0  # rows that go as whole lines
-        for byte in range(0, whole * 4 * columns, LINE):
-            move_line(source + byte, target + byte)
-        for row in range(whole, rows):
-            for column in range(columns):
-                start = source + row * stride + offsets[column]
-                move_float(start, target + 4 * (row * columns + column))
-        add(at + 8 * _DONE, 1)
+            start = source + row * stride + offsets[column]
+            move_float(start, target + 4 * (row * columns + column))
+    if job[_STAMPS]:
+        exchange(job[_STAMPS] + 8 * piece, job[_STAMP])
+    add(at + 8 * _DONE, 1)
+    return True

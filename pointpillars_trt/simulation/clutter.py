@@ -12,6 +12,7 @@ from pointpillars_trt.simulation.parts import (
     about,
     block,
     limb,
+    moved,
 )
 from pointpillars_trt.simulation.people import two_wheeler
 
@@ -94,10 +95,7 @@ def heap(random: Random) -> Parts:
 
 def parked_bikes(random: Random) -> Parts:
     for index in range(random.choice([1, 1, 2, 4])):
-        for part in two_wheeler(random, random.random() < 0.4):
-            yield part._replace(
-                centre=(part.centre[0], part.centre[1] + index * 0.7, part.centre[2])
-            )
+        yield from moved(two_wheeler(random, random.random() < 0.4), 0, index * 0.7)
 
 
 def fence(random: Random) -> Parts:

@@ -65,3 +65,8 @@ def limb(start: Triple, end: Triple, radius: float, surface: Surface = SOLID) ->
     )
     centre = start[0] + x, start[1] + y, start[2] + z
     return Part(centre, (side, up, (1.1 * x, 1.1 * y, 1.1 * z)), (1, 1, 0.4), SQUARE, surface)
+
+
+def moved(parts: Parts, x: float, y: float) -> Parts:
+    for part in parts:
+        yield part._replace(centre=(part.centre[0] + x, part.centre[1] + y, part.centre[2]))

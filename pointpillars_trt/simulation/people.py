@@ -15,6 +15,7 @@ from pointpillars_trt.simulation.parts import (
     about,
     block,
     limb,
+    moved,
 )
 
 
@@ -39,7 +40,7 @@ def pedestrian(random: Random) -> Parts:
         yield limb(shoulder, elbow, 0.053 * girth, cloth)
         yield limb(elbow, _swung(elbow, bend - swing, 0.2 * height), 0.043 * girth, cloth)
     extra = random.random()
-    if extra < 0.2:  # a rucksack, a bag, a coat or an umbrella
+    if extra < 0.2:  # a rucksack, a bag, a coat, an umbrella, a pram, or a wheeled two-wheeler
         yield block((-0.32, -0.08), 0.32, (hip + 0.08, neck[2] - 0.05), cloth, SOFT)
     elif extra < 0.35:
         yield block(about(0, 0.36), 0.15, about(uniform(0.5, 1), 0.34), cloth, SOFT, y=0.3)
@@ -47,6 +48,11 @@ def pedestrian(random: Random) -> Parts:
         yield block(about(0, 0.34), 0.46, (uniform(0.35, 0.65), hip + 0.1), cloth, POST)
     elif extra < 0.52:
         yield block(about(0.05, 0.9), 0.9, about(height + 0.1, 0.25), cloth, BALL)
+    elif extra < 0.55:
+        yield block((0.4, uniform(0.9, 1.3)), 0.5, (uniform(0.1, 0.4), 0.95), cloth, SOFT)
+    elif extra < 0.62:
+        ahead, beside = uniform(-0.2, 0.3), random.choice([-1, 1]) * uniform(0.3, 0.45)
+        yield from moved(two_wheeler(random, random.random() < 0.4), ahead, beside)
 
 
 def cyclist(random: Random) -> Parts:

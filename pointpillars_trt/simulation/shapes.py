@@ -13,10 +13,10 @@ CLASSES = "Car", "Truck", "Pedestrian", "Cyclist"
 
 # Each kind's maker, how many are made, and their class.
 _KINDS = {
-    "car": (vehicles.car, 500, 0),
+    "car": (vehicles.car, 1000, 0),
     "truck": (vehicles.truck, 150, 1),
     "bus": (vehicles.bus, 50, 1),
-    "pedestrian": (people.pedestrian, 400, 2),
+    "pedestrian": (people.pedestrian, 800, 2),
     "cyclist": (people.cyclist, 120, 3),
     "bush": (clutter.bush, 300, -1),
     "hedge": (clutter.hedge, 200, -1),

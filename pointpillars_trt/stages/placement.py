@@ -16,6 +16,7 @@ EGO, SCALE, MOVES, PLACEMENT = 12, 16, 19, 20
 # A scale is its bottom and top, 1 if it is in decibels, and 1 if an unusual one had to be guessed.
 Scale = tuple[float, float, float, float]
 SAMPLES = 499  # of a scan's reflectance, spread over it, that show its scale
+PIECE = 2048  # points that are copied for a GPU together: a whole number of cache lines
 _DECIBEL = math.log(10) / 10
 
 

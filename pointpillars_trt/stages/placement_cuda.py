@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pointpillars_trt.gpu.compiler import cuda, device_function, load_float
+from pointpillars_trt.gpu.compiler import cuda, device_function, load_float, poll
 from pointpillars_trt.records import Array
 from pointpillars_trt.stages.placement import (
+    PIECE,
     PLACEMENT,
     SAMPLES,
     choose_scale,
@@ -19,9 +20,10 @@ from pointpillars_trt.stages.placement import (
 )
 from pointpillars_trt.stages.surround import VIEWS
 
-# A source is a row of float64: where a scan is, with strides in bytes, then each view's placement.
-HEADER = struct.Struct("=4d")
-ADDRESS, LENGTH, ROW_STRIDE, COLUMN_STRIDE, PLACEMENTS = range(5)
+# A source is a row of float64: where a scan is, with strides in bytes; where its pieces' stamps
+# are, and the stamp to wait for if the host is still copying them; then each view's placement.
+HEADER = struct.Struct("=6d")
+ADDRESS, LENGTH, ROW_STRIDE, COLUMN_STRIDE, STAMPS, STAMP, PLACEMENTS = range(7)
 MAX_SOURCE = PLACEMENTS + VIEWS * PLACEMENT
 
 LOADS = 8  # floats for a thread. A loop of fixed length is unrolled, so that its loads overlap.
@@ -38,6 +40,11 @@ def fetch(source: Array, points: Array) -> tuple[Any, Any]:
     taken = cuda.blockDim.x // columns
     first = cuda.blockIdx.x * taken * LOADS
     end = min(first + taken * LOADS, np.int64(source[LENGTH]))
+    if source[STAMP] and first < end:
+        for piece in range(first // PIECE + thread, (end - 1) // PIECE + 1, cuda.blockDim.x):
+            while poll(np.int64(source[STAMPS]) + 8 * piece) != np.int64(source[STAMP]):
+                pass
+        cuda.syncthreads()
     start, column = first + thread // columns, thread % columns
     address = np.int64(source[ADDRESS]) + column * np.int64(source[COLUMN_STRIDE])
     stride, values = np.int64(source[ROW_STRIDE]), cuda.local.array(LOADS, np.float32)

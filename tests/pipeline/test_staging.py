@@ -1,12 +1,15 @@
 import gc
 import mmap
 import threading
+from itertools import cycle, islice
+from time import monotonic
 
 import numpy as np
 import pytest
 
 from pointpillars_trt.pipeline.points import float_rows
 from pointpillars_trt.pipeline.staging import Stager
+from pointpillars_trt.stages.placement import PIECE
 
 
 @pytest.mark.parametrize("threads", [1, 4])
@@ -23,6 +26,29 @@ def test_every_copy_is_whole_and_writes_nothing_past_its_end(threads):
         stager.copy(rows, rows.ctypes.data, offsets, target.ctypes.data)
         assert target[: scan.size].tobytes() == scan.tobytes()
         assert (target[scan.size :] == -1).all()
+
+
+def test_helpers_complete_a_copy_that_was_left_to_them_and_stamp_only_whole_pieces():
+    random, stager = np.random.default_rng(0), Stager(threads=4)
+    scans = random.random((2, 400_000, 4), np.float32)
+    target = np.frombuffer(mmap.mmap(-1, scans[0].nbytes), np.float32).reshape(-1, 4)
+    stamps = np.zeros(-(-len(target) // PIECE), np.int64)
+    given = []
+    for scan in islice(cycle(scans), 2000):
+        stamp = stager.copy(
+            scan, scan.ctypes.data, (0, 4, 8, 12), target.ctypes.data, stamps.ctypes.data
+        )
+        deadline = monotonic() + 30
+        for piece in range(len(stamps)) if stamp else ():  # as the GPU does, with no `finish`
+            while stamps[piece] != stamp:
+                assert monotonic() < deadline
+            rows = slice(piece * PIECE, (piece + 1) * PIECE)
+            assert target[rows].tobytes() == scan[rows].tobytes()
+        assert np.array_equal(target, scan)
+        given += [stamp] if stamp else []
+        if len(given) == 5:
+            break
+    assert given and given == sorted(set(given))
 
 
 def test_the_helpers_end_with_their_stager():

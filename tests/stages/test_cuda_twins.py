@@ -24,6 +24,7 @@ from tests.tiny import random_scan, tiny_config
 pytest.importorskip("numba_cuda")
 
 from pointpillars_trt.stages.padding_cuda import Padder
+from pointpillars_trt.stages.placement_cuda import PLACEMENTS
 from pointpillars_trt.stages.postprocess_cuda import DeviceSelector
 from pointpillars_trt.stages.preprocess_cuda import Preprocessor
 from pointpillars_trt.stages.scatter_cuda import DeviceCanvas
@@ -122,11 +123,11 @@ def device_selector(stream, scratch, config, batch=1):
 
 def preprocess(stream, preprocessor, scans, mount=None, **options):
     placements = (mount or Mount(Sensor(), tiny_config())).placements
-    sources, on_device = stream.mapped((len(scans), 4 + placements.size), np.float64)
+    sources, on_device = stream.mapped((len(scans), PLACEMENTS + placements.size), np.float64)
     for frame, scan in enumerate(scans):
         pinned, _ = stream.mapped((len(scan) + 1, scan.shape[1]), np.float32)
         pinned[: len(scan)] = scan
-        sources[frame] = pinned.ctypes.data, len(scan), *pinned.strides, *placements.ravel()
+        sources[frame] = pinned.ctypes.data, len(scan), *pinned.strides, 0, 0, *placements.ravel()
         scans[frame] = pinned[: len(scan)]
     scales = stream.zeros((len(scans) * len(placements), 4), np.float64)
     preprocessor.enqueue(on_device, scales, **options)

@@ -113,10 +113,8 @@ def test_a_real_scan_keeps_only_the_points_on_another_sensors_beams(plan):
     assert apart.min(axis=1).max() < 0.004 and np.bincount(apart.argmin(axis=1)).min() > 30
 
 
-def test_the_all_round_recipes_share_one_network(street):
-    weights = Path(__file__).parents[2] / "weights"
-    free, mixed = (load_recipe(str(weights / name / "recipe.yaml")) for name in ("open", "around"))
-    assert (free.architecture, free.grid) == (mixed.architecture, mixed.grid)
+def test_opens_recipe_needs_no_scans_and_brings_no_terms(street):
+    free = load_recipe(str(Path(__file__).parents[2] / "weights/open/recipe.yaml"))
     config = make_plan(free, []).config
     assert config.classes == ("Car", "Truck", "Pedestrian", "Cyclist")
     assert (config.licence, config.grid.shape) == ("Apache-2.0", (512, 512))

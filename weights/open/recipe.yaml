@@ -9,11 +9,11 @@ architecture:
   depths: [3, 5, 5]
   necks: [64, 64, 64]
   head: centres
-  ignores: [x, y, reflectance]
+  ignores: [reflectance]
 simulation: {share: 1}
-augmentation: {height: 0.25, tilt: 0.012, scale: 0.05}
+augmentation: {height: 0.25, tilt: 0.02, scale: 0.06}
 loss:
   box_weight: {Truck: 0.5}  # it has twice a car's cells
   full_overlap: {Car: 0.85, Truck: 0.75, Pedestrian: 0.6, Cyclist: 0.7}
 optimisation:
-  {method: muon, batch: 32, rate: 0.004, weight_decay: 0.07, reuse: 5, points: 1, compile: true}
+  {method: muon, batch: 32, rate: 0.004, weight_decay: 0.06, reuse: 5, points: 1, compile: true}

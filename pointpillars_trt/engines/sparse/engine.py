@@ -73,7 +73,8 @@ class _Layer:
         window = tuple(number for each in step.windows for number in each[:3])
         addresses = self._weight.ctypes.data, self._bias.ctypes.data
         self.product = kernels.Product(window, *addresses, int(step.relu))
-        self._fields = tuple(axis.field for axis in step.site_axes(self._spread, self._spread))
+        rows, columns = step.site_axes(self._spread, self._spread)
+        self._fields = rows.field, columns.field
         self.sites = math.prod(map(len, self._fields))
         self.size = (self.sites + ROWS) * self._spread**2 * self._empty.shape[2]
 

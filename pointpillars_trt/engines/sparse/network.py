@@ -21,7 +21,7 @@ from pointpillars_trt.engines.sparse.layers import (
     rounded,
 )
 from pointpillars_trt.engines.sparse.plan import Map, Plan, Step, places
-from pointpillars_trt.engines.sparse.tiles import HOPPER, patch_for, team_for, tile_for
+from pointpillars_trt.engines.sparse.tiles import HOPPER, groups_for, patch_for, tile_for
 from pointpillars_trt.errors import BackendUnavailable
 from pointpillars_trt.gpu.binaries import Call
 from pointpillars_trt.gpu.device import Device
@@ -85,7 +85,7 @@ class SparseNetwork(DeviceNetwork):
     def _ending(self, steps: Sequence[Step]) -> Ending | WholeEnding:
         capability, head = self.programs.capability, steps[-1].target
         if capability == HOPPER and WholeEnding.fits(steps, self.forms):
-            return WholeEnding(steps, self.forms, team_for(head), self._home)
+            return WholeEnding(steps, self.forms, groups_for(head), self._home)
         return Ending(steps, self.forms, tile_for(head, capability, fused=True), self._home)
 
     def bind(self, stream: Stream, buffers: Buffers, borrow: Scratch | None = None) -> Binding:

@@ -34,15 +34,8 @@ class Patch(NamedTuple):
     stages: int = 6
 
 
-class Team(NamedTuple):
-    """A block of `finish_cells`. groups: of four warps. ahead: each loads for all necks at once."""
-
-    groups: int = 2
-    ahead: bool = True
-
-
 # The fastest on Hopper for the bundled models, by the least cells and channels that a map has.
-_LAYERS = {
+LAYERS = {
     (30_000, 33): Tile(in_l1=1),
     (30_000, 0): Tile(in_l1=1),
     (8_000, 65): Tile(outputs=128, warps=8, in_l1=1),
@@ -50,7 +43,7 @@ _LAYERS = {
     (0, 129): Tile(outputs=128, depth=128),
     (0, 0): Tile(stages=6, in_l1=1),
 }
-_ENDINGS = {
+ENDINGS = {
     (30_000, 33): Tile(stages=2),
     (30_000, 0): Tile(stages=1),
     (0, 0): Tile(depth=128, stages=2, in_l1=2),
@@ -63,30 +56,33 @@ def tile_for(target: Map, capability: tuple[int, ...], fused: bool = False) -> T
         return Tile(stages=3) if fused else Tile()
     return next(
         tile
-        for (cells, channels), tile in (_ENDINGS if fused else _LAYERS).items()
+        for (cells, channels), tile in (ENDINGS if fused else LAYERS).items()
         if math.prod(target.shape) >= cells and target.channels >= channels
     )
 
 
-_PATCHES = {
-    (1, 30_000): Patch(),
-    (1, 8_000): Patch(),
-    (1, 2_000): Patch(),
-    (1, 0): Patch(4),
-    (2, 8_000): Patch(8),
-    (2, 2_000): Patch(8),
-    (2, 0): Patch(4),
+PATCHES = {
+    (1, 60_000): Patch(8, 4),
+    (1, 30_000): Patch(8, 3),
+    (1, 16_000): Patch(12, 4),
+    (1, 8_000): Patch(8, 6),
+    (1, 2_000): Patch(8, 9),
+    (1, 0): Patch(4, 9),
+    (2, 16_000): Patch(8, 4),
+    (2, 8_000): Patch(8, 4),
+    (2, 2_000): Patch(12, 6),
+    (2, 0): Patch(4, 9),
 }
-_TEAMS = {33: Team(), 0: Team()}
+GROUPS = {33: 3, 0: 4}
 
 
 def patch_for(step: Step) -> Patch:
     return next(
         patch
-        for (stride, cells), patch in _PATCHES.items()
+        for (stride, cells), patch in PATCHES.items()
         if stride == step.windows[0].stride and math.prod(step.target.shape) >= cells
     )
 
 
-def team_for(head: Map) -> Team:
-    return next(team for channels, team in _TEAMS.items() if head.channels >= channels)
+def groups_for(head: Map) -> int:
+    return next(groups for channels, groups in GROUPS.items() if head.channels >= channels)

@@ -72,13 +72,13 @@ def coarse(rows, columns, channels=32):
     return net.graph(net.conv(net.join(*necks), 12, 1, relu=False))
 
 
-def wide(rows, columns, channels=16):
+def wide(rows, columns, outputs, channels=16):
     """With channels in 64s, which Hopper has kernels of its own for."""
     net = Backbone(rows, columns, channels)
     first = net.conv(net.conv(net.start, 64, stride=2), 64)
     second = net.conv(net.conv(first, 192, stride=2, pads=[0, 0, 1, 1]), 128, relu=False)
     necks = net.neck(first, 64, 1), net.neck(second, 128, 2)
-    return net.graph(net.conv(net.join(*necks), 20, 1, relu=False))
+    return net.graph(net.conv(net.join(*necks), outputs, 1, relu=False))
 
 
 def branching(rows=20, columns=36, channels=6):

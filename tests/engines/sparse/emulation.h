@@ -82,12 +82,11 @@ void write_columns(unsigned address, uint4 matrices) {
 
 float element(unsigned long long operand, int row, int k) {
   unsigned start = 16 * (operand & 0x3FFF) + row / 8 * 16 * (operand >> 32 & 0x3FFF);
-  if (!(operand >> 62)) return shared_at<Half>(start + row % 8 * 16 + k / 8 * 16 * (operand >> 16 & 0x3FFF) + k % 8 * 2);
   unsigned address = start + row % 8 * 128 + 2 * k;
   return shared_at<Half>(address ^ (address >> 3 & 0x70));
 }
 
-template <int N> void add_product(float (&sums)[N], auto left, unsigned long long right) {
+template <int N> void accumulate(float (&sums)[N], auto left, unsigned long long right) {
   for (int at = 0; at < N; ++at) {
     int row = threadIdx.x % 32 / 4 + at / 2 % 2 * 8, column = at / 4 * 8 + threadIdx.x % 4 * 2 + at % 2;
     for (int k = 0; k < 16; ++k) sums[at] += left(row, k) * element(right, column, k);
@@ -95,13 +94,13 @@ template <int N> void add_product(float (&sums)[N], auto left, unsigned long lon
 }
 
 template <int N> void multiply(float (&sums)[N], unsigned long long left, unsigned long long right) {
-  add_product(sums, [=](int row, int k) { return element(left, warp_number() % 4 * 16 + row, k); }, right);
+  accumulate(sums, [=](int row, int k) { return element(left, warp_number() % 4 * 16 + row, k); }, right);
 }
 
 template <int N> void multiply(float (&sums)[N], uint4 left, unsigned long long right) {
   registers[threadIdx.x] = left;
   meet_warp();
-  add_product(sums, [](int row, int k) -> float { return held(row / 8 + k / 8 * 2, row % 8, k % 8); }, right);
+  accumulate(sums, [](int row, int k) -> float { return held(row / 8 + k / 8 * 2, row % 8, k % 8); }, right);
   meet_warp();
 }
 

@@ -1,9 +1,12 @@
 """A GPU for the sparse kernels: Triton's interpreter, and the CUDA ones compiled for the CPU."""
 
 import ctypes
+import shutil
 import subprocess
 from contextlib import nullcontext
 from pathlib import Path
+
+import pytest
 
 from pointpillars_trt.engines.sparse.hopper.kernels import text_of
 from pointpillars_trt.gpu.programs import Programs
@@ -30,9 +33,11 @@ class Emulated(Programs):
         return lambda: call.function[call.grid](*call.arguments, **call.constants, OVERLAP=False)
 
     def _compiled(self, call):
+        if not shutil.which("g++"):
+            pytest.skip("there is no C++ compiler")
         name, built = call.kernel.partition(":")[2], self._folder / f"{hash(call.variant)}.so"
         header = Path(__file__).with_suffix(".h")
-        options = "-std=c++20 -O1 -march=native -fno-strict-aliasing -fvisibility-inlines-hidden -fno-gnu-unique -shared -fPIC -w -xc++ -"
+        options = "-std=c++20 -O1 -march=native -fno-strict-aliasing -shared -fPIC -w -xc++ -"
         command = ["g++", *options.split(), *call.macros, "-include", header, "-o", built]
         subprocess.run(command, input=text_of("layout.cuh", _FILES[name]).encode(), check=True)
         library, values = ctypes.CDLL(built), (ctypes.c_long * 9)(*call.values)

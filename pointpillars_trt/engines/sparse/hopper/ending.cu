@@ -40,24 +40,39 @@ template <int N> void start_sums(float (&sums)[N], unsigned bias) {
   hold(sums);
 }
 
-// A thread takes eight neighbouring channels of every 32. The weights are in that order too.
-template <int AT, int N>
-void load_cells(uint4 (&values)[N], const Place (&cells)[2], const Source* sources) {
-  constexpr Neck neck = necks[AT];
-  constexpr unsigned spread = neck.spread;
-  const uint4* pieces[2];
+template <int N, int QUARTERS>
+void add_product(float (&sums)[N], const uint4 (&values)[QUARTERS], unsigned weights) {
+  begin_products();
+#pragma unroll
+  for (int at = 0; at < QUARTERS; ++at)
+    multiply(sums, values[at], operand(weights + at / 4 * SQUARE_BYTES, at % 4));
+  end_products();
+  await_products<0>();
+  hold(sums);
+}
+
+// This thread's two of the 64 sites from `first` on. Past the last site, it is made again.
+void find_cells(Place (&cells)[2], int first, int count, const int* alike) {
+  int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
+  int down = blockIdx.x / SIDE, across = blockIdx.x % SIDE;
 #pragma unroll
   for (int own = 0; own < 2; ++own) {
-    Place cell = cells[own];
-    Place at = {cell.frame, int(cell.y / spread), int(cell.x / spread), int(cell.empty_y / spread),
-                int(cell.empty_x / spread)};
-    pieces[own] = reinterpret_cast<const uint4*>(values_at(at, sources[AT], neck.source));
+    Place site = site_at(min(first + row + 8 * own, count - 1), target, alike);
+    cells[own] = {site.frame, site.y + down, site.x + across, site.empty_y + down,
+                  site.empty_x + across};
   }
+}
+
+// Where a neck reads for them. Of every 32 channels a thread takes eight neighbours, and the
+// weights are in that order too.
+void find_inputs(const uint4* (&inputs)[2], const Place (&cells)[2], Source source, Neck neck) {
 #pragma unroll
-  for (int at = 0; at < N; at += 2) {
-    uint4 one = pieces[0][2 * at + threadIdx.x % 4], other = pieces[1][2 * at + threadIdx.x % 4];
-    values[at] = uint4{one.x, other.x, one.y, other.y};
-    values[at + 1] = uint4{one.z, other.z, one.w, other.w};
+  for (int own = 0; own < 2; ++own) {
+    Place at = cells[own];
+    at = {at.frame, at.y / neck.spread, at.x / neck.spread, at.empty_y / neck.spread,
+          at.empty_x / neck.spread};
+    inputs[own] = reinterpret_cast<const uint4*>(values_at(at, source, neck.source));
+    inputs[own] += threadIdx.x % 4;
   }
 }
 
@@ -65,77 +80,69 @@ void load_cells(uint4 (&values)[N], const Place (&cells)[2], const Source* sourc
 template <int AT>
 void add_necks(float (&head)[WIDTH / 2], const Place (&cells)[2], const Source* sources) {
   constexpr Neck neck = necks[AT];
-  constexpr int QUARTERS = neck.source.pitch / 16, BYTES = slice_bytes(AT);
+  constexpr int PIECES = neck.source.pitch / 32, BYTES = slice_bytes(AT);
   constexpr int FIRST = bytes_before(AT), BIAS = BIASES + 4 * outputs_before(AT);
-  unsigned shared = shared_memory();
-  uint4 values[QUARTERS];
-  if (AHEAD) load_cells<AT>(values, cells, sources);
+  const uint4* inputs[2];
+  find_inputs(inputs, cells, sources[AT], neck);  // early, so that all flags are read at once
   if constexpr (AT > 0) add_necks<AT - 1>(head, cells, sources);
-  if (!AHEAD) load_cells<AT>(values, cells, sources);
+
+  uint4 values[2 * PIECES];
+#pragma unroll
+  for (int at = 0; at < PIECES; ++at) {
+    uint4 one = inputs[0][4 * at], other = inputs[1][4 * at];
+    values[2 * at] = uint4{one.x, other.x, one.y, other.y};
+    values[2 * at + 1] = uint4{one.z, other.z, one.w, other.w};
+  }
 #pragma unroll
   for (int slice = 0; slice < neck.outputs / CHUNK; ++slice) {
-    unsigned weights = shared + FIRST + slice * BYTES;
+    unsigned weights = shared_memory() + FIRST + slice * BYTES;
     float sums[CHUNK / 2];
-    start_sums(sums, shared + BIAS + 4 * CHUNK * slice);
-    begin_products();
-#pragma unroll
-    for (int at = 0; at < QUARTERS; ++at)
-      multiply(sums, values[at], operand(weights + at / 4 * SQUARE_BYTES, CHUNK, at % 4));
-    end_products();
-    await_products<0>();
-    hold(sums);
-
+    start_sums(sums, shared_memory() + BIAS + 4 * CHUNK * slice);
+    add_product(sums, values, weights);
     uint4 made[4];
 #pragma unroll
-    for (int at = 0; at < 4; ++at) {
-      float* eight = sums + 8 * at;
-      made[at] = {pack<neck.relu>(eight[0], eight[1]), pack<neck.relu>(eight[2], eight[3]),
-                  pack<neck.relu>(eight[4], eight[5]), pack<neck.relu>(eight[6], eight[7])};
-    }
-    begin_products();
-#pragma unroll
-    for (int at = 0; at < 4; ++at)
-      multiply(head, made[at], operand(weights + QUARTERS / 4 * SQUARE_BYTES, WIDTH, at));
-    end_products();
-    await_products<0>();
-    hold(head);
+    for (int at = 0; at < 4; ++at) made[at] = pack_eight<neck.relu>(sums + 8 * at);
+    add_product(head, made, weights + PIECES / 2 * SQUARE_BYTES);
   }
+}
+
+// The first RUNS times 32 channels are in an order that gives a thread eight neighbours of each 32.
+void write_cell(float (&head)[WIDTH / 2], int own, Half* out) {
+  unsigned pairs[WIDTH / 8], quarter = threadIdx.x % 4;
+#pragma unroll
+  for (int at = 0; at < WIDTH / 8; ++at)
+    pairs[at] = pack<false>(head[4 * at + 2 * own], head[4 * at + 2 * own + 1]);
+#pragma unroll
+  for (int at = 0; at < 4 * RUNS; at += 4)
+    reinterpret_cast<uint4*>(out)[at + quarter] = {pairs[at], pairs[at + 1], pairs[at + 2], pairs[at + 3]};
+#pragma unroll
+  for (int at = 4 * RUNS; at < WIDTH / 8; ++at)
+    if (8 * at + 2 * quarter < target.pitch)
+      reinterpret_cast<unsigned*>(out)[4 * at + quarter] = pairs[at];
 }
 
 // weights: shared memory's content for each place in a site. The grid's x is that place.
 extern "C" __global__ void __launch_bounds__(128 * GROUPS, 1)
 finish_cells(const Source* sources, const char* weights, const int* alike, long long sites, Half* out) {
-  unsigned shared = shared_memory(), part = blockIdx.x;
+  unsigned shared = shared_memory();
   if (threadIdx.x == 0) {
     make_signal(shared + SIGNAL, 1);
     publish();
-    fetch_block(shared, weights + part * SIGNAL, SIGNAL, shared + SIGNAL);
+    fetch_block(shared, weights + blockIdx.x * SIGNAL, SIGNAL, shared + SIGNAL);
   }
   __syncthreads();
   follow();
   await_signal(shared + SIGNAL, 0);
 
-  int group = threadIdx.x / 128, row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
   int count = sites, stride = 64 * gridDim.y;
-  for (int first = 64 * blockIdx.y + group * stride; first < count; first += GROUPS * stride) {
+  for (int first = 64 * blockIdx.y + warp_number() / 4 * stride; first < count; first += GROUPS * stride) {
     Place cells[2];
-#pragma unroll
-    for (int own = 0; own < 2; ++own) {  // past the last site, it is made again
-      Place site = site_at(min(first + row + 8 * own, count - 1), target, alike);
-      int down = part / SIDE, across = part % SIDE;
-      cells[own] = {site.frame, site.y + down, site.x + across, site.empty_y + down,
-                    site.empty_x + across};
-    }
+    find_cells(cells, first, count, alike);
     float head[WIDTH / 2];
     start_sums(head, shared + HEAD_BIAS);
     add_necks<NECK_COUNT - 1>(head, cells, sources);
 #pragma unroll
-    for (int at = 0; at < WIDTH / 2; at += 2) {
-      Place cell = cells[at / 2 % 2];
-      int channel = at / 4 * 8 + threadIdx.x % 4 * 2;
-      Half* values = out + offset_of(target, cell.frame, cell.y, cell.x) + channel;
-      if (channel < target.pitch)
-        *reinterpret_cast<unsigned*>(values) = pack<false>(head[at], head[at + 1]);
-    }
+    for (int own = 0; own < 2; ++own)
+      write_cell(head, own, out + offset_of(target, cells[own].frame, cells[own].y, cells[own].x));
   }
 }

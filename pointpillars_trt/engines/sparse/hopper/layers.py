@@ -6,7 +6,7 @@ import numpy as np
 
 from pointpillars_trt.engines.sparse.layers import Form, Frames, Sites, keep, rounded
 from pointpillars_trt.engines.sparse.plan import Map, Step
-from pointpillars_trt.engines.sparse.tiles import Patch, Team
+from pointpillars_trt.engines.sparse.tiles import Patch
 from pointpillars_trt.gpu.binaries import Call
 from pointpillars_trt.gpu.stream import Stream, address_of
 from pointpillars_trt.records import Array
@@ -15,20 +15,16 @@ _KERNELS = "pointpillars_trt.engines.sparse.hopper.kernels"
 _CHUNK, _COLUMNS = 64, 8  # channels that are taken together; a patch's cells in a row
 _MOST_SHARED = 227 * 1024
 _DEEPEST = 256  # channels of a neck's source that registers hold
-# Of 32 channels, the order in which `finish_cells` gives them to the tensor cores.
-_AS_LOADED = np.arange(32).reshape(4, 4, 2).swapaxes(0, 1).ravel()
-SWIZZLE = [1]
+# Of 32 channels, the order in which the tensor cores have them, if each thread of `finish_cells` is
+# to hold eight neighbours.
+_AS_HELD = np.arange(32).reshape(4, 4, 2).swapaxes(0, 1).ravel()
 
 
 def _shuffled(weights: Array) -> Array:
-    """[..., rows, 64] in FP16, with each row's pieces placed as layout.cuh's `piece_at` says."""
-    pieces, row = (
-        weights.astype("f2").reshape(*weights.shape[:-1], 8, 8),
-        np.arange(weights.shape[-2]),
-    )
-    if not SWIZZLE[0]:
-        return pieces.swapaxes(-2, -3).reshape(weights.shape)
-    return pieces[..., row[:, None], np.arange(8) ^ row[:, None] % 8, :].reshape(weights.shape)
+    """[..., rows, 64] in FP16, with each row's pieces where layout.cuh's `shuffled` has them."""
+    pieces = weights.astype("f2").reshape(*weights.shape[:-1], 8, 8)
+    row = np.arange(weights.shape[-2])[:, None]
+    return pieces[..., row, np.arange(8) ^ row % 8, :].reshape(weights.shape)
 
 
 def _in_chunks(step: Step, forms: Mapping[Map, Form]) -> bool:
@@ -60,8 +56,10 @@ class PatchLayer:
         self._bias = keep(home, step.bias, [outputs], "f4")
 
         stages = min(patch.stages, 9 * chunks)
-        cells = rounded(((patch.rows - 1) * stride + 3) * ((_COLUMNS - 1) * stride + 3) , 16)
-        self._shared = 2 * _CHUNK * (stages * _CHUNK + min(chunks, 2) * cells) + 8 * cells + 16 * stages
+        cells = rounded(((patch.rows - 1) * stride + 3) * ((_COLUMNS - 1) * stride + 3), 16)
+        self._shared = (
+            2 * _CHUNK * (stages * _CHUNK + min(chunks, 2) * cells) + 8 * cells + 16 * stages
+        )
         self._constants = {
             "SOURCE": tuple(source),
             "TARGET": tuple(self.sites.form),
@@ -69,7 +67,6 @@ class PatchLayer:
             "PADDING": tuple(window.before for window in step.windows),
             "RELU": step.relu,
             "STAGES": stages,
-            "SWIZZLE": SWIZZLE[0],
         }
 
     def call(self, frames: Frames, out: int) -> Call:
@@ -94,11 +91,11 @@ class WholeEnding:
         )
 
     def __init__(
-        self, steps: Sequence[Step], forms: Mapping[Map, Form], team: Team, home: Stream
+        self, steps: Sequence[Step], forms: Mapping[Map, Form], groups: int, home: Stream
     ) -> None:
         *self.necks, head = steps
         side = max(neck.spread for neck in self.necks)
-        self.sites, self._team = Sites(head, (side, side), head.target.channels, home), team
+        self.sites, self._warps = Sites(head, (side, side), head.target.channels, home), 4 * groups
         contents = np.stack([_content(steps, *place) for place in np.ndindex(side, side)])
         self._weights, self._shape = address_of(home.constant(contents)), contents.shape
         self._constants = {
@@ -107,9 +104,8 @@ class WholeEnding:
                 for neck in self.necks
             ),
             "TARGET": tuple(self.sites.form),
-            "GROUPS": team.groups,
-            "AHEAD": team.ahead,
-            "SWIZZLE": SWIZZLE[0],
+            "GROUPS": groups,
+            "RUNS": _runs(head.target.channels),
         }
 
     def call(self, frames: Frames, out: int) -> Call:
@@ -117,21 +113,29 @@ class WholeEnding:
         table = np.array([frames.sources[neck.sources[0]] for neck in self.necks], np.int64)
         sources = address_of(frames.stream.constant(table))
         arguments = sources, self._weights, self.sites.alike, sites, out
-        grid, warps = (parts, max(frames.multiprocessors // parts, 1)), 4 * self._team.groups
+        grid = parts, max(frames.multiprocessors // parts, 1)
         kernel = f"{_KERNELS}:finish_cells"
-        return Call(kernel, grid, arguments, self._constants, warps, shared=size + 8)
+        return Call(kernel, grid, arguments, self._constants, self._warps, shared=size + 8)
+
+
+def _runs(channels: int) -> int:
+    """Of 32 channels of the head, that are written 16 bytes at a time."""
+    return 0 if channels % 8 else channels // 32
 
 
 def _content(steps: Sequence[Step], row: int, column: int) -> Array:
     """The bytes that `finish_cells` keeps in shared memory for one place in a site."""
     *necks, head = steps
-    padding, parts = (0, -head.target.channels % 8), []
+    channels, parts = head.target.channels, list[Array]()
+    order = np.arange(rounded(channels, 8)).clip(max=channels - 1)  # what is past them is unused
+    runs = order[: 32 * _runs(channels)].reshape(-1, 32)
+    runs[:] = runs[:, _AS_HELD]
     for neck, share in zip(necks, head.parts, strict=True):
         weight = neck.weight[0, 0, :, row % neck.spread, column % neck.spread]
-        weight = weight.reshape(-1, 32, neck.target.channels)[:, _AS_LOADED]
+        weight = weight.reshape(-1, 32, neck.target.channels)[:, _AS_HELD]
         squares = weight.reshape(-1, _CHUNK, neck.target.channels // _CHUNK, _CHUNK)
-        onward = np.pad(share.reshape(-1, _CHUNK, head.target.channels), [(0, 0), (0, 0), padding])
+        onward = share.reshape(-1, _CHUNK, channels)[..., order]
         for own, onto_head in zip(squares.transpose(2, 0, 3, 1), onward, strict=True):
             parts += _shuffled(own), _shuffled(onto_head.T)
-    biases = np.pad(np.concatenate([step.bias for step in steps]), padding).astype("f4")
+    biases = np.concatenate([*(neck.bias for neck in necks), head.bias[order]]).astype("f4")
     return np.concatenate([part.ravel().view(np.uint8) for part in (*parts, biases)])

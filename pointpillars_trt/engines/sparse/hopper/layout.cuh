@@ -43,17 +43,19 @@ const Half* values_at(Place at, Source source, Form form) {
   return reached ? own : empty;
 }
 
+// Eight of a thread's sums, as four 8 x 8 matrices in FP16.
+template <bool RELU_FIRST> uint4 pack_eight(const float* sums) {
+  return {pack<RELU_FIRST>(sums[0], sums[1]), pack<RELU_FIRST>(sums[2], sums[3]),
+          pack<RELU_FIRST>(sums[4], sums[5]), pack<RELU_FIRST>(sums[6], sums[7])};
+}
+
 // Rows of one chunk start on a multiple of 1024 bytes. Each row's pieces are shuffled by its
 // number, so that eight rows share no bank.
 constexpr int shuffled(int row, int piece) { return row * ROW_BYTES + 16 * (piece ^ row % 8); }
-constexpr int piece_at(int rows, int row, int piece) {
-  return SWIZZLE ? shuffled(row, piece) : 16 * (piece * rows + row);
-}
 
-// How the tensor cores are told of 16 channels of such rows: eight from `row` on, and eight more
-// at every `gap`.
-unsigned long long operand(unsigned address, int rows, int quarter, int row = 0, int gap = 8) {
-  if (!SWIZZLE) return (unsigned long long)gap << 32 | (rows << 16) + (address >> 4) + 2 * quarter * rows + row;
+// How the tensor cores are told of a quarter of such rows: eight from `row` on, and eight more at
+// every `gap`. They undo the shuffle by each row's address, so `row` may be any.
+unsigned long long operand(unsigned address, int quarter, int row = 0, int gap = 8) {
   unsigned long long shuffling = 1ull << 62, stride = gap * ROW_BYTES / 16;
   return shuffling | stride << 32 | (address / 16 + (1 << 16) + row * ROW_BYTES / 16 + 2 * quarter);
 }

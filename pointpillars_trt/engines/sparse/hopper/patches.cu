@@ -13,7 +13,7 @@ constexpr int CHUNKS = source.pitch / CHUNK, SLICES = target.pitch / CHUNK, STEP
 // Each input cell has a slot. With a stride, a row's even cells lie before its odd ones, so that
 // those of a tap are side by side.
 constexpr int TALL = (ROWS - 1) * STRIDE + 3, WIDE = (COLUMNS - 1) * STRIDE + 3;
-constexpr int PASSES = ceiling(TALL * WIDE, AT_ONCE), SLOTS = PASSES * AT_ONCE, PLANE = TALL * WIDE | 1;
+constexpr int PASSES = ceiling(TALL * WIDE, AT_ONCE), SLOTS = PASSES * AT_ONCE;
 constexpr int slot_of(int y, int x) {
   return y * WIDE + x % STRIDE * ceiling(WIDE, STRIDE) + x / STRIDE;
 }
@@ -46,12 +46,12 @@ void find_cells(Place patch, Source from) {
 // A thread moves one piece of every sixteenth slot.
 void fetch_cells(const Half* (&cells)[PASSES], int chunk) {
   unsigned slot = threadIdx.x / 8, piece = threadIdx.x % 8;
-  unsigned address = input_of(chunk) + piece_at(PLANE, slot, piece);
+  unsigned address = input_of(chunk) + shuffled(slot, piece);
 #pragma unroll
   for (int pass = 0; pass < PASSES; ++pass)
     if (pass < PASSES - 1 || pass * AT_ONCE + slot < TALL * WIDE)
-      fetch_piece(address + piece_at(PLANE, pass * AT_ONCE, 0),
-                  cells[pass] + (chunk * CHUNK + 8 * piece), cells[pass]);
+      fetch_piece(address + pass * AT_ONCE * ROW_BYTES, cells[pass] + (chunk * CHUNK + 8 * piece),
+                  cells[pass]);
 }
 
 // Send the steps from `first` to `end` into the ring.
@@ -86,8 +86,8 @@ void add_taps(float (&sums)[4 * ROWS]) {
       begin_products();
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter)
-        multiply(sums, operand(shared + stage * SQUARE_BYTES, CHUNK, quarter),
-                 operand(input_of(chunk), PLANE, quarter, slot_of(tap / 3, tap % 3), STRIDE * WIDE));
+        multiply(sums, operand(shared + stage * SQUARE_BYTES, quarter),
+                 operand(input_of(chunk), quarter, slot_of(tap / 3, tap % 3), STRIDE * WIDE));
       end_products();
 
       await_products<1>();  // the step before is done, so its stage and its chunk can be replaced
@@ -110,12 +110,8 @@ void write_cells(float (&sums)[4 * ROWS], Place patch, Half* out) {
   unsigned address = room + shuffled(lane / 16 * COLUMNS + lane % 8, 2 * warp + lane / 8 % 2);
   meet();
 #pragma unroll
-  for (int row = 0; row < ROWS; row += 2) {
-    float* two = sums + 4 * row;
-    write_columns(address + row * COLUMNS * ROW_BYTES,
-                  {pack<RELU>(two[0], two[1]), pack<RELU>(two[2], two[3]),
-                   pack<RELU>(two[4], two[5]), pack<RELU>(two[6], two[7])});
-  }
+  for (int row = 0; row < ROWS; row += 2)
+    write_columns(address + row * COLUMNS * ROW_BYTES, pack_eight<RELU>(sums + 4 * row));
   meet();
   unsigned cell = threadIdx.x / 8, piece = threadIdx.x % 8;
   int y = patch.y + cell / COLUMNS, x = patch.x + cell % COLUMNS;

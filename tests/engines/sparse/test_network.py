@@ -1,4 +1,4 @@
-"""The sparse backend's GPU kernels: in Triton's interpreter, compiled, and on any GPU."""
+"""The sparse backend's GPU kernels: emulated on the CPU, compiled, and on any GPU."""
 
 import os
 import re
@@ -100,7 +100,9 @@ def assert_close(got, want):
 
 
 @pytest.mark.parametrize(
-    "graph", [usual(8, 40), coarse(8, 40), branching(4, 36), wide(12, 36)], ids=["usual", "coarse", "branching", "wide"]
+    "graph",
+    [usual(8, 40), coarse(8, 40), branching(4, 36), wide(12, 36, 40), wide(4, 8, 10)],
+    ids=["usual", "coarse", "branching", "wide", "narrow head"],
 )
 def test_a_batch_equals_the_dense_network_whatever_its_memory_held(machine, graph):
     backbone, expected = network.SparseNetwork(halved(graph), *machine), dense(graph)
@@ -149,24 +151,39 @@ def test_an_encoder_of_two_layers_equals_its_graph(machine):
         encoder.SparseEncoder(device_graphs(centre_model(), "fp16").pfe, *machine)
 
 
-@pytest.mark.parametrize("capability", [(8, 0), (8, 7), (9, 0), (12, 0)], ids=str)
-def test_the_kernels_compile_to_tensor_core_code_that_fits(capability, monkeypatch):
-    """Hopper's code is of another kind, so each kernel is compiled for it and for Orin."""
-    use_host_memory(monkeypatch)
-    graphs, programs = device_graphs(load_model("lite"), "fp16", sparse=True), Compiled(capability)
+def calls_of(name, capability):
+    graphs, programs = device_graphs(load_model(name), "fp16", sparse=True), Compiled(capability)
     stream = HostStream()
     encoder.SparseEncoder(graphs.pfe, NoDevice(), programs).bind(stream, Buffers(1, [[0, 0]]))
     network.SparseNetwork(graphs.rpn, NoDevice(), programs).bind(stream, Buffers(1, [[0, 0]]))
-    *others, deepest, last = stream.queue
+    return stream.queue
+
+
+@pytest.mark.parametrize("capability", [(8, 0), (8, 7), (9, 0), (12, 0)], ids=str)
+def test_the_triton_kernels_compile_to_tensor_core_code_that_fits(capability, monkeypatch):
+    """Hopper's code is of another kind, so each kernel is compiled for it and for Orin."""
+    use_host_memory(monkeypatch)
+    *others, deepest, last = (call for call in calls_of("lite", capability) if not call.shared)
     calls = [deepest, *([*others[:5], last] if capability in [(8, 7), (9, 0)] else [])]
-    for call, compiled in zip(calls, programs.compile(calls), strict=True):
-        ptx = compiled.asm["ptx"]
-        parameters = re.findall(r"\.param \.[ub]64.* \w+_param_\d+", ptx)
-        assert len(parameters) == len(re.findall(r"\d+", str(call.arguments))) + 2
-        assert compiled.metadata.shared <= (227 if capability == (9, 0) else 99) * 1024
+    for call, binary in zip(calls, compile_all(calls, capability), strict=True):
+        parameters = re.findall(r"\.param \.[ub]64.* \w+_param_\d+", binary.ptx)
+        assert len(parameters) == len(call.values) + 2
+        assert binary.shared <= (227 if capability == HOPPER else 99) * 1024
         if call is deepest:
-            assert "cp.async" in ptx and "ld.global.b16" not in ptx
-            assert ("wgmma" if capability == (9, 0) else "mma.sync") in ptx
+            assert "cp.async" in binary.ptx and "ld.global.b16" not in binary.ptx
+            assert ("wgmma" if capability == HOPPER else "mma.sync") in binary.ptx
+
+
+def test_hoppers_own_kernels_run_all_of_standard_but_its_first_layer_and_compile(monkeypatch):
+    use_host_memory(monkeypatch)
+    calls = calls_of("standard", HOPPER)[4:]
+    names = [call.kernel.partition(":")[2] for call in calls]
+    assert names == ["convolve", *["convolve_patches"] * 15, "finish_cells"]
+    assert max(call.shared for call in calls) <= 227 * 1024
+    for binary in compile_all([calls[1], calls[10], *calls[-2:]], HOPPER):
+        assert binary.name.encode() in binary.cubin
+    with pytest.raises(BackendUnavailable, match="static assertion failed"):
+        Programs(HOPPER).prepare(HostStream(), [calls[-1]._replace(shared=1)])
 
 
 @pytest.mark.parametrize("name", ["standard", "lite", "around", "open"])
