@@ -31,7 +31,7 @@ from pointpillars_trt.stages.placement_cuda import (
 )
 
 # A loop of fixed length is unrolled, so its loads overlap instead of each waiting for the last.
-_CHUNK = 16  # members of a pillar
+_CHUNK = 32  # members of a pillar
 
 
 class DevicePillars(NamedTuple):

@@ -30,8 +30,8 @@ class Tile(NamedTuple):
 class Patch(NamedTuple):
     """One block's share in `convolve_patches`. stages: squares of weights that are in flight."""
 
-    rows: int = 16
-    stages: int = 6
+    rows: int  # an even number
+    stages: int
 
 
 # The fastest on Hopper for the bundled models, by the least cells and channels that a map has.
@@ -48,6 +48,16 @@ ENDINGS = {
     (30_000, 0): Tile(stages=1),
     (0, 0): Tile(depth=128, stages=2, in_l1=2),
 }
+# By stride and the least cells. Eight rows leave enough patches to share out evenly.
+PATCHES = {
+    (1, 16_000): Patch(8, 3),
+    (1, 8_000): Patch(8, 6),
+    (1, 0): Patch(8, 9),
+    (2, 4_000): Patch(8, 4),
+    (2, 0): Patch(10, 9),
+}
+# The groups of four warps in a block of `finish_cells`, by the head's least channels.
+GROUPS = {33: 3, 0: 4}
 
 
 def tile_for(target: Map, capability: tuple[int, ...], fused: bool = False) -> Tile:
@@ -61,26 +71,11 @@ def tile_for(target: Map, capability: tuple[int, ...], fused: bool = False) -> T
     )
 
 
-PATCHES = {
-    (1, 60_000): Patch(8, 4),
-    (1, 30_000): Patch(8, 3),
-    (1, 16_000): Patch(12, 4),
-    (1, 8_000): Patch(8, 6),
-    (1, 2_000): Patch(8, 9),
-    (1, 0): Patch(4, 9),
-    (2, 16_000): Patch(8, 4),
-    (2, 8_000): Patch(8, 4),
-    (2, 2_000): Patch(12, 6),
-    (2, 0): Patch(4, 9),
-}
-GROUPS = {33: 3, 0: 4}
-
-
 def patch_for(step: Step) -> Patch:
     return next(
         patch
         for (stride, cells), patch in PATCHES.items()
-        if stride == step.windows[0].stride and math.prod(step.target.shape) >= cells
+        if step.windows[0].stride == stride and math.prod(step.target.shape) >= cells
     )
 
 
