@@ -1,5 +1,6 @@
 format_version: 1
-licence: 'CC BY-NC-SA 3.0 (trained on KITTI: non-commercial use only)'
+licence: 'CC BY-NC-SA 3.0 (trained on KITTI: non-commercial use only); fine-tuned
+  from weights under: Apache-2.0'
 classes: [Car, Truck, Pedestrian, Cyclist]
 grid:
   range: [-51.2, -51.2, -4.0, 51.2, 51.2, 2.0]
@@ -20,14 +21,13 @@ centres:
   sensor_height: 1.73
   sizes: log
   group_candidates: 4096
-  min_heading: 0.03
 head:
   stride: 2
   outputs: [cls, box]
   channels_first: false
 selection:
   score: 0.3
-  class_scores: {Car: 0.35, Truck: 0.35, Pedestrian: 0.35}
+  class_scores: {Car: 0.4, Truck: 0.4, Pedestrian: 0.4, Cyclist: 0.45}
   max_candidates: 4096
   nms_iou: 0.1
   per_class: false

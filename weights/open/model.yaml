@@ -20,14 +20,13 @@ centres:
   sensor_height: 1.73
   sizes: log
   group_candidates: 4096
-  min_heading: 0.03
 head:
   stride: 2
   outputs: [cls, box]
   channels_first: false
 selection:
   score: 0.3
-  class_scores: {Truck: 0.4, Pedestrian: 0.35}
+  class_scores: {Car: 0.4, Truck: 0.4, Pedestrian: 0.4, Cyclist: 0.45}
   max_candidates: 4096
   nms_iou: 0.1
   per_class: false
