@@ -118,11 +118,8 @@ def write(out: Path) -> list[Array]:
 
 
 def main(out: Path) -> None:
-    scans, model, report = (
-        write(out),
-        str(out / "model"),
-        Report({"gpu": Device().name}, "tensorrt"),
-    )
+    scans, model = write(out), str(out / "model")
+    report = Report({"gpu": Device().name}, "tensorrt")
     rows = {
         backend: Row("CenterPoint, FP16", partial(pinned, backend=backend), model, scans)
         for backend in ("tensorrt", "sparse")

@@ -29,6 +29,10 @@ class Call(NamedTuple):
         return getattr(importlib.import_module(module), name)
 
     @property
+    def is_cuda(self) -> bool:
+        return isinstance(self.function, str)
+
+    @property
     def variant(self) -> str:
         """All that its binary depends on."""
         return repr((self.kernel, _types(self.arguments), *self[3:]))
@@ -70,12 +74,7 @@ def compile_all(calls: Iterable[Call], capability: tuple[int, ...]) -> list[Bina
         tempfile.TemporaryDirectory() as triton.knobs.cache.dir,
         ThreadPoolExecutor(usable_cores()) as pool,
     ):
-        jobs = [
-            pool.submit(
-                _by_nvrtc if isinstance(call.function, str) else _by_triton, call, capability
-            )
-            for call in calls
-        ]
+        jobs = [pool.submit(_by_nvrtc if c.is_cuda else _by_triton, c, capability) for c in calls]
         return [job.result() for job in jobs]
 
 

@@ -22,7 +22,6 @@ from pointpillars_trt.jit import source_digest
 _SCRATCH = (0, 0)  # Triton adds two more pointers, to memory that our kernels do not use
 _SHARED = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _CARVE_OUT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
-_SHARED_PERCENT = 100  # of what it shares with the L1 cache. Kernels that overlap must agree.
 _OVERLAP = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 
 
@@ -38,9 +37,9 @@ class Programs:
         variants = [call.variant for call in calls]
         new = {v: call for v, call in zip(variants, calls, strict=True) if v not in self._loaded}
         try:
-            self._loaded |= {variant: _load(b) for variant, b in self._binaries(new).items()}
+            self._load(new)
         except Exception as error:  # the compilers' faults have no common class
-            raise BackendUnavailable(f"a sparse kernel does not compile here: {error}") from error
+            raise BackendUnavailable(f"a sparse kernel fails to build here: {error}") from error
         launches = [
             self._launch(stream, call, *self._loaded[variant])
             for variant, call in zip(variants, calls, strict=True)
@@ -52,16 +51,24 @@ class Programs:
 
         return enqueue
 
-    def _binaries(self, calls: dict[str, Call]) -> dict[str, Binary]:
-        """By variant. Those that the cache lacks are compiled together."""
+    def _load(self, calls: dict[str, Call]) -> None:
+        """By variant. Those that the cache lacks are compiled together, and kept if they load."""
         key = str(self.capability), self.library, source_digest()
         entries = {variant: Entry("cubin", variant, *key) for variant in calls}
         found = {v: _unpack(content) for v, entry in entries.items() if (content := entry.read())}
         if missing := {variant: call for variant, call in calls.items() if variant not in found}:
             found |= zip(missing, compile_all(missing.values(), self.capability), strict=True)
-            for variant in missing:
-                entries[variant].write(_pack(found[variant]))
-        return found
+        self._loaded |= {v: (self._function(binary), binary) for v, binary in found.items()}
+        for variant in missing:
+            entries[variant].write(_pack(found[variant]))
+
+    def _function(self, binary: Binary) -> Any:
+        module = check(driver.cuModuleLoadData(binary.cubin))
+        function = check(driver.cuModuleGetFunction(module, binary.name.encode()))
+        check(driver.cuFuncSetAttribute(function, _SHARED, binary.shared))
+        if overlaps(self.capability):  # kernels can do so only if they take the same share
+            check(driver.cuFuncSetAttribute(function, _CARVE_OUT, 100))
+        return function
 
     def _launch(self, stream: Stream, call: Call, function: Any, binary: Binary) -> tuple[Any, ...]:
         launch, overlap = driver.CUlaunchConfig(), driver.CUlaunchAttribute()
@@ -83,11 +90,3 @@ def _unpack(content: bytes) -> Binary:
     facts, _, cubin = content.partition(b"\n")
     name, threads, shared = json.loads(facts)
     return Binary(name, threads, shared, cubin)
-
-
-def _load(binary: Binary) -> tuple[Any, Binary]:
-    module = check(driver.cuModuleLoadData(binary.cubin))
-    function = check(driver.cuModuleGetFunction(module, binary.name.encode()))
-    check(driver.cuFuncSetAttribute(function, _SHARED, binary.shared))
-    check(driver.cuFuncSetAttribute(function, _CARVE_OUT, _SHARED_PERCENT))
-    return function, binary

@@ -106,7 +106,7 @@ class Runner:
         # A memoryview gives plain numbers, and faster.
         self._table, self._scale_of = [r.data for r in table], [r.data for r in scales[::views]]
         stamps, on_device = stream.mapped((MAX_POINTS // PIECE + 1,), np.int64)
-        self._stamps = stamps.ctypes.data, address_of(on_device)
+        self._stamps, self._device_stamps = stamps.ctypes.data, address_of(on_device)
         self._placed: list[Any] = [None] * batch
         self._buckets: dict[int, Bucket] = {}
         self._events = [Event() for _ in range(len(STAGES) + 1)]
@@ -143,7 +143,7 @@ class Runner:
             with SETUP, self.stream.freeing_on_failure():
                 bucket = Bucket(self, self._pfe, capacity)
                 for row in self._table:
-                    HEADER.pack_into(row, 0, 0, 0, 0, 0, 0, 0)
+                    HEADER.pack_into(row, 0, *[0] * PLACEMENTS)
                 self._enqueue(bucket)  # on empty scans, to compile and load every kernel
                 self.stream.wait()
             self._buckets[capacity] = bucket
@@ -159,12 +159,13 @@ class Runner:
         with SETUP:
             return self.stream.capture(lambda: self._enqueue(bucket, lap))
 
-    def point_at(self, scans: Sequence[Source], bucket: Bucket, stamps: int = 0) -> None:
+    def point_at(self, scans: Sequence[Source], bucket: Bucket, alone: bool = False) -> None:
         """Tell the first kernel where each scan is, copying those that it cannot reach.
 
-        stamps: as for `Stager.copy`, of a single scan.
+        alone: as for `submit`. The copy may then be unfinished.
         """
         self._scans = scans  # and keep them alive
+        stamps = self._stamps if alone else 0
         for index, scan in enumerate(scans):
             address, length, row, column, array, _, placed, offsets, producer = scan
             stamp = 0
@@ -175,7 +176,7 @@ class Runner:
             elif producer:
                 self.stream.follow(producer)
             HEADER.pack_into(
-                self._table[index], 0, address, length, row, column, self._stamps[1], stamp
+                self._table[index], 0, address, length, row, column, self._device_stamps, stamp
             )
             if placed is not self._placed[index]:
                 self._table[index][PLACEMENTS:], self._placed[index] = placed.ravel().data, placed
@@ -192,7 +193,7 @@ class Runner:
         if timed not in bucket.graphs:
             bucket.graphs[timed], started = self._capture(bucket, timed), started and perf_counter()
         try:
-            self.point_at(scans, bucket, self._stamps[0] if alone else 0)
+            self.point_at(scans, bucket, alone)
             self._clock = (started, perf_counter()) if started else None
             self.stream.replay(bucket.graphs[timed])
         finally:

@@ -1,6 +1,8 @@
 """Each CUDA stage against its CPU twin: on a GPU where there is one, and in Numba's simulator."""
 
 import re
+from threading import Thread
+from time import sleep
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +15,7 @@ from pointpillars_trt.model.config import EncoderConfig, PaddedInput, SelectionC
 from pointpillars_trt.sensor.mount import Mount
 from pointpillars_trt.stages.boxes import Selection
 from pointpillars_trt.stages.pillars import Grid
-from pointpillars_trt.stages.placement import gain_of, scale_of
+from pointpillars_trt.stages.placement import PIECE, gain_of, scale_of
 from pointpillars_trt.stages.postprocess import BoxSelector
 from pointpillars_trt.stages.preprocess import encoder_inputs, make_pillars
 from pointpillars_trt.stages.scatter import Canvas
@@ -133,6 +135,30 @@ def preprocess(stream, preprocessor, scans, mount=None, **options):
     preprocessor.enqueue(on_device, scales, **options)
     stream.wait()
     return preprocessor.pillars
+
+
+def test_points_that_the_host_is_still_copying_are_waited_for(stream):
+    config, scan = tiny_config(GRID), random_scan(GRID, POINTS, 3)
+    preprocessor = Preprocessor(stream, stream.zeros, config, 1, POINTS)
+    preprocess(stream, preprocessor, [scan[:1]])  # compiles
+    pinned, _ = stream.mapped(scan.shape, np.float32)
+    stamps, _ = stream.mapped((POINTS // PIECE + 1,), np.int64)
+    placements = Mount(Sensor(), config).placements.ravel()
+    sources, on_device = stream.mapped((1, PLACEMENTS + len(placements)), np.float64)
+    sources[0] = pinned.ctypes.data, POINTS, *pinned.strides, stamps.ctypes.data, 7, *placements
+    pinned[:], stamps[:] = np.nan, 6
+
+    def copy():
+        for piece in reversed(range(len(stamps))):
+            sleep(0.5 / len(stamps))
+            rows = slice(piece * PIECE, (piece + 1) * PIECE)
+            pinned[rows], stamps[piece] = scan[rows], 7
+
+    scales = stream.zeros((1, 4), np.float64)
+    Thread(target=copy).start()
+    preprocessor.enqueue(on_device, scales)
+    want = make_pillars(scan, Grid.of(config)).features
+    np.testing.assert_array_equal(stream.download(preprocessor.pillars.features, want.shape), want)
 
 
 def both_pillars(stream, config, seed=0):

@@ -85,7 +85,7 @@ class SparseNetwork(DeviceNetwork):
     def _ending(self, steps: Sequence[Step]) -> Ending | WholeEnding:
         capability, head = self.programs.capability, steps[-1].target
         if capability == HOPPER and WholeEnding.fits(steps, self.forms):
-            return WholeEnding(steps, self.forms, groups_for(head), self._home)
+            return WholeEnding(steps, self.forms, groups_for(steps), self._home)
         return Ending(steps, self.forms, tile_for(head, capability, fused=True), self._home)
 
     def bind(self, stream: Stream, buffers: Buffers, borrow: Scratch | None = None) -> Binding:
@@ -130,12 +130,9 @@ class _Frames:
             stream.constant(np.tile(np.arange(cells, dtype=np.int32), (batch, 1))),
             stream.constant(np.full(batch, cells, np.int32)),
         )
-        ending = network.ending
-        self._listed = [
-            each.sites
-            for each in (*layers, ending)
-            if isinstance(each, Layer | PatchLayer | Ending)
-        ]
+        ending, self._listed = network.ending, [layer.sites for layer in layers]
+        if isinstance(ending, Ending):
+            self._listed.append(ending.sites)
         sizes = {m: rounded(batch * math.prod(f[:3]), _BLOCK) for m, f in network.forms.items()}
         if max(*sizes.values(), batch * math.prod(network.outputs[0].sized(1))) >= 2**31:
             raise BackendUnavailable(f"a batch of {batch} is too large for the sparse backend")

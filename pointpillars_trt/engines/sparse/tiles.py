@@ -1,6 +1,7 @@
 """How a layer's product is cut up among a GPU's programs."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pointpillars_trt.engines.sparse.plan import Map, Step
@@ -31,12 +32,12 @@ class Patch(NamedTuple):
     """One block's share in `convolve_patches`. stages: squares of weights that are in flight."""
 
     rows: int  # an even number
-    stages: int
+    stages: int  # two or more
 
 
-# The fastest on Hopper for the bundled models, by the least cells and channels that a map has.
+# The fastest on Hopper, timed on the bundled models' maps, by the least cells and channels that a
+# map has. They serve the steps that Hopper's own kernels cannot run.
 LAYERS = {
-    (30_000, 33): Tile(in_l1=1),
     (30_000, 0): Tile(in_l1=1),
     (8_000, 65): Tile(outputs=128, warps=8, in_l1=1),
     (8_000, 0): Tile(stages=6, in_l1=1),
@@ -56,8 +57,9 @@ PATCHES = {
     (2, 4_000): Patch(8, 4),
     (2, 0): Patch(10, 9),
 }
-# The groups of four warps in a block of `finish_cells`, by the head's least channels.
-GROUPS = {33: 3, 0: 4}
+# The groups of four warps in a block of `finish_cells`, by the least registers that a thread
+# needs for its inputs and the head. More groups leave fewer for each.
+GROUPS = {110: 2, 60: 3, 0: 4}
 
 
 def tile_for(target: Map, capability: tuple[int, ...], fused: bool = False) -> Tile:
@@ -79,5 +81,8 @@ def patch_for(step: Step) -> Patch:
     )
 
 
-def groups_for(head: Map) -> int:
-    return next(groups for channels, groups in GROUPS.items() if head.channels >= channels)
+def groups_for(steps: Sequence[Step]) -> int:
+    """Of the necks and then the head."""
+    *necks, head = steps
+    needed = max(neck.sources[0].channels for neck in necks) // 4 + head.target.channels // 2
+    return next(groups for registers, groups in GROUPS.items() if needed >= registers)

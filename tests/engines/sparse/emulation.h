@@ -13,6 +13,7 @@
 #define __launch_bounds__(...)
 using std::max, std::min;
 using Half = _Float16;
+using Operand = unsigned long long;
 struct uint4 { unsigned x, y, z, w; };
 struct float2 { float x, y; };
 struct Signal { int times, given; };
@@ -80,27 +81,29 @@ void write_columns(unsigned address, uint4 matrices) {
   meet_warp();
 }
 
-float element(unsigned long long operand, int row, int k) {
+float element(Operand operand, int row, int k) {
   unsigned start = 16 * (operand & 0x3FFF) + row / 8 * 16 * (operand >> 32 & 0x3FFF);
   unsigned address = start + row % 8 * 128 + 2 * k;
   return shared_at<Half>(address ^ (address >> 3 & 0x70));
 }
 
-template <int N> void accumulate(float (&sums)[N], auto left, unsigned long long right) {
+template <int N> void accumulate(float (&sums)[N], auto left, Operand right) {
   for (int at = 0; at < N; ++at) {
-    int row = threadIdx.x % 32 / 4 + at / 2 % 2 * 8, column = at / 4 * 8 + threadIdx.x % 4 * 2 + at % 2;
-    for (int k = 0; k < 16; ++k) sums[at] += left(row, k) * element(right, column, k);
+    int row = threadIdx.x % 32 / 4 + at / 2 % 2 * 8;
+    int column = at / 4 * 8 + threadIdx.x % 4 * 2 + at % 2;
+    for (int k = 0; k < 16; ++k) sums[at] += float(left(row, k)) * element(right, column, k);
   }
 }
 
-template <int N> void multiply(float (&sums)[N], unsigned long long left, unsigned long long right) {
-  accumulate(sums, [=](int row, int k) { return element(left, warp_number() % 4 * 16 + row, k); }, right);
+template <int N> void multiply(float (&sums)[N], Operand left, Operand right) {
+  int first = warp_number() % 4 * 16;
+  accumulate(sums, [=](int row, int k) { return element(left, first + row, k); }, right);
 }
 
-template <int N> void multiply(float (&sums)[N], uint4 left, unsigned long long right) {
+template <int N> void multiply(float (&sums)[N], uint4 left, Operand right) {
   registers[threadIdx.x] = left;
   meet_warp();
-  accumulate(sums, [](int row, int k) -> float { return held(row / 8 + k / 8 * 2, row % 8, k % 8); }, right);
+  accumulate(sums, [](int row, int k) { return held(row / 8 + k / 8 * 2, row % 8, k % 8); }, right);
   meet_warp();
 }
 

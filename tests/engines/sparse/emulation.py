@@ -26,7 +26,7 @@ class Emulated(Programs):
         self._folder = folder
 
     def prepare(self, stream, calls):
-        launches = [self._compiled(c) if c.shared else self._interpreted(c) for c in calls]
+        launches = [self._compiled(c) if c.is_cuda else self._interpreted(c) for c in calls]
         return lambda: stream.queue.extend(launches)
 
     def _interpreted(self, call):

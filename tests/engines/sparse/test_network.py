@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import warnings
@@ -67,14 +68,20 @@ def use_host_memory(monkeypatch):
         monkeypatch.setattr(module, "Stream", HostStream)
 
 
+@pytest.fixture
+def emulated():
+    """The compute capability."""
+    return 8, 0
+
+
 @pytest.fixture(params=["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
-def machine(request, monkeypatch, tmp_path):
+def machine(request, monkeypatch, tmp_path, emulated):
     """A device, and its `Programs`."""
     if (request.param == "interpreter") != INTERPRETED:
         pytest.skip("it runs in the other process")
     if INTERPRETED:
         use_host_memory(monkeypatch)
-        return NoDevice(), Emulated(HOPPER, tmp_path)
+        return NoDevice(), Emulated(emulated, tmp_path)
     gpu = request.getfixturevalue("sparse_gpu")
     return gpu, Programs(gpu.capability)
 
@@ -85,7 +92,8 @@ def test_in_the_interpreter():
     run = subprocess.run(
         [*command, "-k", "equals"], env=environment, capture_output=True, text=True
     )
-    assert run.returncode == 0 and " passed" in run.stdout, run.stdout + run.stderr
+    passed = f"\n{7 if shutil.which('g++') else 5} passed"
+    assert run.returncode == 0 and passed in run.stdout, run.stdout + run.stderr
 
 
 def halved(graph):
@@ -100,8 +108,14 @@ def assert_close(got, want):
 
 
 @pytest.mark.parametrize(
-    "graph",
-    [usual(8, 40), coarse(8, 40), branching(4, 36), wide(12, 36, 40), wide(4, 8, 10)],
+    ("graph", "emulated"),
+    [
+        (usual(8, 40), (8, 0)),
+        (coarse(8, 40), (8, 0)),
+        (branching(4, 36), (8, 0)),
+        (wide(12, 36, 40), HOPPER),
+        (wide(4, 8, 10), HOPPER),
+    ],
     ids=["usual", "coarse", "branching", "wide", "narrow head"],
 )
 def test_a_batch_equals_the_dense_network_whatever_its_memory_held(machine, graph):
@@ -163,7 +177,7 @@ def calls_of(name, capability):
 def test_the_triton_kernels_compile_to_tensor_core_code_that_fits(capability, monkeypatch):
     """Hopper's code is of another kind, so each kernel is compiled for it and for Orin."""
     use_host_memory(monkeypatch)
-    *others, deepest, last = (call for call in calls_of("lite", capability) if not call.shared)
+    *others, deepest, last = (call for call in calls_of("lite", capability) if not call.is_cuda)
     calls = [deepest, *([*others[:5], last] if capability in [(8, 7), (9, 0)] else [])]
     for call, binary in zip(calls, compile_all(calls, capability), strict=True):
         parameters = re.findall(r"\.param \.[ub]64.* \w+_param_\d+", binary.ptx)

@@ -20,14 +20,15 @@ constexpr int slice_bytes(int neck) {
   return necks[neck].source.pitch / CHUNK * SQUARE_BYTES + WIDTH * ROW_BYTES;
 }
 constexpr int bytes_before(int neck) {
-  return neck ? bytes_before(neck - 1) + necks[neck - 1].outputs / CHUNK * slice_bytes(neck - 1) : 0;
+  if (neck-- == 0) return 0;
+  return bytes_before(neck) + necks[neck].outputs / CHUNK * slice_bytes(neck);
 }
 constexpr int outputs_before(int neck) {
   return neck ? outputs_before(neck - 1) + necks[neck - 1].outputs : 0;
 }
-constexpr int BIASES = bytes_before(NECK_COUNT), HEAD_BIAS = BIASES + 4 * outputs_before(NECK_COUNT);
-constexpr int SIGNAL = HEAD_BIAS + 4 * WIDTH;
-static_assert(SIGNAL + 8 <= SHARED);
+constexpr int BIASES = bytes_before(NECK_COUNT);
+constexpr int HEAD_BIAS = BIASES + 4 * outputs_before(NECK_COUNT), SIGNAL = HEAD_BIAS + 4 * WIDTH;
+static_assert(SIGNAL + 8 == SHARED);
 
 // A thread holds two of the 64 cells, and of each eight outputs, two.
 template <int N> void start_sums(float (&sums)[N], unsigned bias) {
@@ -114,7 +115,8 @@ void write_cell(float (&head)[WIDTH / 2], int own, Half* out) {
     pairs[at] = pack<false>(head[4 * at + 2 * own], head[4 * at + 2 * own + 1]);
 #pragma unroll
   for (int at = 0; at < 4 * RUNS; at += 4)
-    reinterpret_cast<uint4*>(out)[at + quarter] = {pairs[at], pairs[at + 1], pairs[at + 2], pairs[at + 3]};
+    reinterpret_cast<uint4*>(out)[at + quarter] =
+        {pairs[at], pairs[at + 1], pairs[at + 2], pairs[at + 3]};
 #pragma unroll
   for (int at = 4 * RUNS; at < WIDTH / 8; ++at)
     if (8 * at + 2 * quarter < target.pitch)
@@ -123,7 +125,8 @@ void write_cell(float (&head)[WIDTH / 2], int own, Half* out) {
 
 // weights: shared memory's content for each place in a site. The grid's x is that place.
 extern "C" __global__ void __launch_bounds__(128 * GROUPS, 1)
-finish_cells(const Source* sources, const char* weights, const int* alike, long long sites, Half* out) {
+finish_cells(const Source* sources, const char* weights, const int* alike, long long sites,
+             Half* out) {
   unsigned shared = shared_memory();
   if (threadIdx.x == 0) {
     make_signal(shared + SIGNAL, 1);
@@ -135,7 +138,8 @@ finish_cells(const Source* sources, const char* weights, const int* alike, long 
   await_signal(shared + SIGNAL, 0);
 
   int count = sites, stride = 64 * gridDim.y;
-  for (int first = 64 * blockIdx.y + warp_number() / 4 * stride; first < count; first += GROUPS * stride) {
+  int start = 64 * blockIdx.y + warp_number() / 4 * stride;
+  for (int first = start; first < count; first += GROUPS * stride) {
     Place cells[2];
     find_cells(cells, first, count, alike);
     float head[WIDTH / 2];

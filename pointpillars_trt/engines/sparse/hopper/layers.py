@@ -43,11 +43,7 @@ class PatchLayer:
         return _in_chunks(step, forms) and shapes in ({(3, 1)}, {(3, 2)})
 
     def __init__(self, step: Step, forms: Mapping[Map, Form], patch: Patch, home: Stream) -> None:
-        source, outputs, stride = (
-            forms[step.sources[0]],
-            step.target.channels,
-            step.windows[0].stride,
-        )
+        source, outputs = forms[step.sources[0]], step.target.channels
         self.step, self.sites = step, Sites(step, (patch.rows, _COLUMNS), outputs, home)
         self.empty = self.sites.twin(home)
         chunks, self._slices = source.pitch // _CHUNK, outputs // _CHUNK
@@ -55,11 +51,11 @@ class PatchLayer:
         self._weights = keep(home, _shuffled(squares), squares.shape)
         self._bias = keep(home, step.bias, [outputs], "f4")
 
-        stages = min(patch.stages, 9 * chunks)
-        cells = rounded(((patch.rows - 1) * stride + 3) * ((_COLUMNS - 1) * stride + 3), 16)
-        self._shared = (
-            2 * _CHUNK * (stages * _CHUNK + min(chunks, 2) * cells) + 8 * cells + 16 * stages
-        )
+        stride, stages = step.windows[0].stride, min(patch.stages, 9 * chunks)
+        tall, wide = ((side - 1) * stride + 3 for side in (patch.rows, _COLUMNS))
+        slots = rounded(tall * wide, 16)
+        rows = stages * _CHUNK + min(chunks, 2) * slots  # of the ring and the input
+        self._shared = 2 * _CHUNK * rows + 8 * (slots + 2 * stages)  # with addresses and signals
         self._constants = {
             "SOURCE": tuple(source),
             "TARGET": tuple(self.sites.form),
@@ -74,7 +70,7 @@ class PatchLayer:
         arguments = source, self._weights, self._bias, listed, out
         grid = frames.batch * self.sites.count * self._slices, 1
         kernel = f"{_KERNELS}:convolve_patches"
-        return Call(kernel, grid, arguments, self._constants, 5, shared=self._shared)
+        return Call(kernel, grid, arguments, self._constants, warps=5, shared=self._shared)
 
 
 class WholeEnding:

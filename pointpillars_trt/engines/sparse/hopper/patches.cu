@@ -23,10 +23,10 @@ constexpr int slot_of(int y, int x) {
 constexpr int INPUT = STAGES * SQUARE_BYTES;
 constexpr int CELLS = INPUT + (CHUNKS > 1 ? 2 : 1) * SLOTS * ROW_BYTES;
 constexpr int FULL = CELLS + 8 * SLOTS, FREE = FULL + 8 * STAGES;
-static_assert(FREE + 8 * STAGES <= SHARED && STAGES <= STEPS);
+static_assert(FREE + 8 * STAGES == SHARED && 2 <= STAGES && STAGES <= STEPS && ROWS % 2 == 0);
 
 unsigned input_of(int chunk) { return shared_memory() + INPUT + chunk % 2 * SLOTS * ROW_BYTES; }
-const Half*& cell_in(int slot) { return shared_at<const Half*>(shared_memory() + CELLS + 8 * slot); }
+auto& cell_in(int slot) { return shared_at<const Half*>(shared_memory() + CELLS + 8 * slot); }
 
 // A cell in the padding is null.
 void find_cells(Place patch, Source from) {
@@ -129,7 +129,8 @@ void write_cells(float (&sums)[4 * ROWS], Place patch, Half* out) {
 // weights: squares of [output, channel], by slice of the outputs, then chunk, then tap.
 extern "C" __global__ void __launch_bounds__(WORKERS + 32)
 convolve_patches(const Half* own, const Half* empty, const char* flags, const char* weights,
-                 const float* bias, const int* list, const int* count, const int* alike, Half* out) {
+                 const float* bias, const int* list, const int* count, const int* alike,
+                 Half* out) {
   int index = blockIdx.x / SLICES, slice = blockIdx.x % SLICES, site = list[index];
   // Even an empty list gets a patch, so that some block waits for the kernel ahead.
   if (index >= max(*count, 1)) return;
