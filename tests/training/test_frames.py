@@ -29,5 +29,7 @@ def test_map_coordinates_are_not_rounded(tmp_path):
 
 def test_fine_tuning_keeps_the_least_heading(street):
     around = load_pretrained("around")
-    plan = make_plan(load_recipe("standard", True), [KittiFolder(street)], around)
-    assert plan.config.centres.min_heading == around.config.centres.min_heading > 0
+    centres = around.config.centres.model_copy(update={"min_heading": 0.03})
+    start = around._replace(config=around.config.model_copy(update={"centres": centres}))
+    plan = make_plan(load_recipe("standard", True), [KittiFolder(street)], start)
+    assert plan.config.centres.min_heading == 0.03
