@@ -183,7 +183,7 @@ def _fastest(model: Model, precision: str | None, options: Options) -> Pipeline:
     if precision in (None, "fp16") and has_triton():
         with suppress(BackendUnavailable):  # no GPU, or a model that does not suit it
             if (gpu := open_gpu(options.gpu)).capability == _SPARSE_WINS_ON:
-                return sparse_on_gpu(model, options, gpu, only_fused=bool(installed()))
+                return sparse_on_gpu(model, options, gpu)
     for backend, title, expected in _FASTEST_FIRST:
         try:
             return open_pipeline(model, backend, precision, options)

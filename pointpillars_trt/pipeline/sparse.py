@@ -34,10 +34,7 @@ def has_triton() -> bool:
     return tuple(map(int, next(versions, ()))) >= (3, 6)
 
 
-def sparse_on_gpu(
-    model: Model, options: Options, gpu: "Device", only_fused: bool = False
-) -> Pipeline:
-    """only_fused: refuse a model whose necks and head cannot run as one kernel."""
+def sparse_on_gpu(model: Model, options: Options, gpu: "Device") -> Pipeline:
     if gpu.capability < (8, 0):
         raise BackendUnavailable(f"sparse needs compute capability 8.0 or later, unlike {gpu.name}")
     if not has_triton():
@@ -53,8 +50,6 @@ def sparse_on_gpu(
         SparseEncoder(graphs.pfe, gpu, programs),
         SparseNetwork(graphs.rpn, gpu, programs),
     )
-    if only_fused and not backbone.ending:
-        raise BackendUnavailable("sparse cannot fuse this model's necks and head")
 
     def network(graph: onnx.ModelProto, batch: int) -> DeviceNetwork:
         """Each serves every batch size, and any form of its graph that shows more tensors."""
