@@ -84,6 +84,15 @@ def test_the_recipes_describe_the_all_round_models(model, init):
     assert plan.ignores == made.ignores == ("reflectance",)
 
 
+def test_the_all_round_models_share_one_network():
+    def form(model):
+        graphs = model.pfe.graph, model.rpn.graph
+        shapes = {each.name: list(each.dims) for graph in graphs for each in graph.initializer}
+        return model.config.grid, shapes, [list(graph.node) for graph in graphs]
+
+    assert form(load_model("open")) == form(load_model("around"))
+
+
 def test_only_open_is_free_of_kittis_terms():
     licences = {name: load_model(name).config.licence for name in BUNDLED}
     assert licences.pop("open") == "Apache-2.0"

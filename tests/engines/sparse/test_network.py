@@ -182,7 +182,7 @@ def test_the_triton_kernels_compile_to_tensor_core_code_that_fits(capability, mo
     for call, binary in zip(calls, compile_all(calls, capability), strict=True):
         parameters = re.findall(r"\.param \.[ub]64.* \w+_param_\d+", binary.ptx)
         assert len(parameters) == len(call.values) + 2
-        assert binary.shared <= (227 if capability == HOPPER else 99) * 1024
+        assert binary.shared <= 99 * 1024  # all that compute capability 8.6 allows
         if call is deepest:
             assert "cp.async" in binary.ptx and "ld.global.b16" not in binary.ptx
             assert ("wgmma" if capability == HOPPER else "mma.sync") in binary.ptx
